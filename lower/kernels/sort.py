@@ -1,0 +1,112 @@
+"""The stable sorting permutation of rows whose keys span any number of words."""
+
+import functools
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+# Below this, a comparison sort takes less time than the packed one takes to compile.
+MIN_PACKED_ROWS = 2048
+
+
+def stable_order(words: Sequence[Array], bits: Sequence[int]) -> Array:
+    """Returns the `int32` permutation that sorts rows in ascending order, keeping equal rows as they are.
+
+    `words` are unsigned `[n]` arrays, most significant first. Only the low `bits[i]` bits of `words[i]`
+    may be set.
+    """
+    return _stable_order(list(words), tuple(bits))
+
+
+@functools.partial(jax.jit, static_argnames="bits")
+def _stable_order(words: list[Array], bits: tuple[int, ...]) -> Array:
+    rows = words[0].shape[0]
+    if not isinstance(rows, int) or rows < MIN_PACKED_ROWS:
+        return comparison_order(words)
+    return lax.platform_dependent(words, cpu=lambda keys: packed_order(keys, bits), default=comparison_order)
+
+
+def comparison_order(words: Sequence[Array]) -> Array:
+    """Sorts row numbers as the payload of the keys."""
+    order = lax.iota(np.int32, words[0].shape[0])
+    if len(words) <= 2:
+        return lax.sort((*words, order), num_keys=len(words), is_stable=True)[-1]
+
+    def sort_by(order: Array, word: Array) -> tuple[Array, None]:
+        return lax.sort((take(word, order), order), num_keys=1, is_stable=True)[1], None
+
+    # One sort in a loop compiles in the same time however long the key is.
+    return lax.scan(sort_by, order, jnp.stack(words), reverse=True)[0]
+
+
+def packed_order(words: Sequence[Array], bits: Sequence[int]) -> Array:
+    """Sorts integers that hold a digit of the key above the row's position.
+
+    XLA's CPU sort is several times faster on one integer array than on keys with a payload.
+    """
+    rows = words[0].shape[0]
+    dtype = np.dtype(np.uint64 if jax.config.jax_enable_x64 else np.uint32)
+    digit_bits = 8 * dtype.itemsize - _position_bits(rows)
+    if rows == 0 or (dtype == np.uint32 and sum(bits) > 2 * digit_bits):
+        return comparison_order(words)
+    words = [word.astype(dtype) for word in words]
+    if sum(bits) <= digit_bits:
+        return _sort_digit(
+            sum(
+                (word << sum(bits[i + 1 :]) for i, word in enumerate(words[1:], 1)), words[0] << sum(bits[1:])
+            )
+        )
+    return _radix_order(jnp.stack(words), digit_bits)
+
+
+def take(values: Array, indices: Array) -> Array:
+    """`values[indices]` along the last axis, for indices known to be in range."""
+    return values.at[..., indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _position_bits(rows: int) -> int:
+    return max(rows - 1, 1).bit_length()
+
+
+def _sort_digit(digit: Array) -> Array:
+    """The stable order of the low bits of `digit`: as many as fit beside a position."""
+    shift = _position_bits(len(digit))
+    packed = lax.sort((digit << shift) | lax.iota(digit.dtype, len(digit)), is_stable=False)
+    return (packed & (2**shift - 1)).astype(np.int32)
+
+
+def _radix_order(keys: Array, digit_bits: int) -> Array:
+    """Orders the columns of `[words, n]` keys, a digit at a time."""
+    # Wide types mostly hold narrow values, so only the bits that the range of each word needs are sorted.
+    keys = keys - keys.min(axis=1, keepdims=True)
+    widths = 8 * keys.dtype.itemsize - lax.clz(keys.max(axis=1)).astype(np.int32)
+    offsets = lax.cumsum(widths, reverse=True) - widths
+    total = offsets[0] + widths[0]
+
+    def digit_at(start: Array) -> Array:
+        # XLA shifts everything out when the amount is too large, as a negative one is once unsigned.
+        up, down = (offsets - start).astype(keys.dtype), (start - offsets).astype(keys.dtype)
+        return jnp.bitwise_or.reduce((keys << up[:, None]) | (keys >> down[:, None]), axis=0)
+
+    def next_digit(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        order, start = state
+        return take(order, _sort_digit(take(digit_at(start), order))), start + digit_bits
+
+    # The leading digit alone settles keys that are well spread. If it does not, every digit is sorted in
+    # turn, least significant first. Equal rows are still in their first order then, so that stays stable.
+    order = _sort_digit(digit_at(jnp.maximum(total - digit_bits, 0)))
+    start = jnp.where(_is_sorted(take(keys, order)), total, 0)
+    return lax.while_loop(lambda state: state[1] < total, next_digit, (order, start))[0]
+
+
+def _is_sorted(keys: Array) -> Array:
+    """Whether the columns of `[words, n]` keys ascend."""
+    before, after = keys[:, :-1], keys[:, 1:]
+    count = len(keys)
+    place = lax.broadcasted_iota(np.int32, before.shape, 0)
+    first_fall = jnp.where(before > after, place, count).min(axis=0)
+    first_rise = jnp.where(before < after, place, count).min(axis=0)
+    return jnp.all(first_rise <= first_fall)
