@@ -96,9 +96,11 @@ def limb_matmul(a: Words, b: Words, scheme: Scheme) -> Words:
     weights = np.array([_to_words(term.weight, a) for term in terms], word_type)
 
     def add_term(step: Array, total: Words) -> Words:
+        # The barrier stops XLA from hoisting parts of `_factor`, each into a buffer of its own.
+        a_chunks, b_chunks, step = lax.optimization_barrier((a, b, step))
         chunk, term = divmod(step, len(terms))
-        left = _factor(tuple(_pick(word, chunk, -2) for word in a), _pick(lefts, term), scheme)
-        right = _factor(tuple(_pick(word, chunk, -3) for word in b), _pick(rights, term), scheme)
+        left = _factor(tuple(_pick(word, chunk, -2) for word in a_chunks), _pick(lefts, term), scheme)
+        right = _factor(tuple(_pick(word, chunk, -3) for word in b_chunks), _pick(rights, term), scheme)
         product = jnp.matmul(left, right, precision="highest", preferred_element_type=scheme.sum_type)
         return add(total, _scale(product, tuple(_pick(weights, term))))
 

@@ -1,18 +1,24 @@
 """Matrix products: exact and wrapping for bits and integers up to 128 bits, and plain for floats."""
 
 import math
+import operator
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from lower.kernels import limbs
+from lower.kernels import limbs, residues
 from lower.kernels.limbs import Words
 
-# Limbs repay the cost of cutting and summing them only when each is used many times.
-MIN_SIDE = 8
-MIN_MULTIPLICATIONS = 2**18
+# By bit width, the least m, k and n at which a tuned product beats the plain one on a CPU. Limbs repay the
+# cost of cutting and summing them only when each is used many times.
+MIN_SIDES = {8: (4, 32, 16), 16: (4, 32, 16), 32: (2, 4, 2), 64: (4, 64, 64), 128: (4, 16, 16)}
+MIN_MULTIPLICATIONS = 2**19
+# Residues make more passes over the data than `float64` limbs, and win it back only on large matrices with
+# the faster `int8` product of recent versions of XLA.
+MIN_RESIDUE_SIDE = 512
+FAST_BYTE_PRODUCT = jax.__version_info__ >= (0, 12)
 
 
 def matmul(a: Array, b: Array, *, precision: lax.PrecisionLike) -> Array:
@@ -38,19 +44,20 @@ def matmul128(a_low: Array, a_high: Array, b_low: Array, b_high: Array) -> tuple
 
 @jax.jit
 def _ring_matmul(a: Words, b: Words) -> Words:
-    if not _suits_limbs(a[0].shape, b[0].shape[-1]):
-        return plain_matmul(a, b)
-    if not all(isinstance(size, int) for size in (*a[0].shape, *b[0].shape)):
+    shape = (*a[0].shape, b[0].shape[-1])
+    if not _is_large(shape[-3:], _bits(a)):
+        return lax.platform_dependent(a, b, cpu=small_cpu_matmul, default=plain_matmul)
+    if not all(isinstance(size, int) for size in shape):
         return portable_matmul(a, b)
     return lax.platform_dependent(a, b, cpu=cpu_matmul, default=portable_matmul)
 
 
-def _suits_limbs(shape: tuple[int, ...], columns: int) -> bool:
-    """Whether a product is large on every side. Symbolic sizes count as large, but cannot be chunked."""
-    if not isinstance(shape[-1], int):
+def _is_large(sides: tuple[int, ...], bits: int) -> bool:
+    """Judges m, k and n. A symbolic m or n counts as large, but a symbolic k cannot be cut into chunks."""
+    if not isinstance(sides[1], int):
         return False
-    sizes = [size if isinstance(size, int) else 1024 for size in (*shape, columns)]
-    return min(sizes[-3:]) >= MIN_SIDE and math.prod(sizes) >= MIN_MULTIPLICATIONS
+    sizes = [size if isinstance(size, int) else 1024 for size in sides]
+    return math.prod(sizes) >= MIN_MULTIPLICATIONS and all(map(operator.ge, sizes, MIN_SIDES[bits]))
 
 
 def plain_matmul(a: Words, b: Words) -> Words:
@@ -58,6 +65,11 @@ def plain_matmul(a: Words, b: Words) -> Words:
     products = limbs.multiply(tuple(x[..., None] for x in a), tuple(x[..., None, :, :] for x in b))
     zeros = tuple(np.zeros((), x.dtype) for x in a)
     return lax.reduce(products, zeros, limbs.add, [a[0].ndim - 1])
+
+
+def small_cpu_matmul(a: Words, b: Words) -> Words:
+    """XLA's own loop, for small or skinny operands of up to 64 bits."""
+    return (jnp.matmul(a[0], b[0]),) if len(a) == 1 else plain_matmul(a, b)
 
 
 def portable_matmul(a: Words, b: Words) -> Words:
@@ -70,10 +82,14 @@ def cpu_matmul(a: Words, b: Words) -> Words:
     bits = _bits(a)
     if bits < 32:
         return portable_matmul(a, b)
-    if bits > 32:
-        return limbs.limb_matmul(a, b, limbs.double_scheme(bits))
-    # Only the signed product has a vectorised routine. Being a library call, it wraps.
-    return (jnp.matmul(a[0].astype(np.int32), b[0].astype(np.int32)).astype(np.uint32),)
+    if bits == 32:
+        # Only the signed product has a vectorised routine. Being a library call, it wraps.
+        return (jnp.matmul(a[0].astype(np.int32), b[0].astype(np.int32)).astype(np.uint32),)
+    depth, columns = b[0].shape[-2:]
+    large = min(a[0].shape[-2], depth, columns) >= MIN_RESIDUE_SIDE
+    if bits == 64 and FAST_BYTE_PRODUCT and large and depth <= residues.MAX_DEPTH:
+        return (residues.residue_matmul(a[0], b[0]),)
+    return limbs.limb_matmul(a, b, limbs.double_scheme(bits))
 
 
 def _bits(words: Words) -> int:

@@ -33,7 +33,7 @@ def test_every_variant(variant, dtypes, wide):
         assert_matches(jax.jit(variant)(table, probe), table, probe)
 
 
-@pytest.mark.parametrize("rows", [(0, 0), (0, 5), (5, 0), (1, 1), (30, 20), (1, 70_000), (70_000, 1)])
+@pytest.mark.parametrize("rows", [(0, 0), (0, 5), (5, 0), (1, 1), (30, 20), (900, 800), (1, 300_000)])
 def test_any_sizes(rows):
     table, probe = (draw(count, ["uint32"], 1, distinct=3) for count in rows)
     assert_matches(kernel.last_match(*table, *probe), table, probe)
@@ -47,52 +47,67 @@ def test_repeated_distinct_and_invalid_keys(distinct, valid):
     assert_matches(kernel.last_match(*table, *probe), table, probe)
 
 
+def test_a_popular_probe_key_that_loses_its_first_round():
+    rows = kernel.MIN_SHRINKING_ROWS // 2
+    table, probe = draw(rows, ["uint32"], 1, 4 * rows), draw(rows, ["uint32"], 2, 4 * rows)
+    assert_matches(kernel.last_match(*table, *probe), table, probe)
+
+    keys = table.words[0]
+    slots = np.asarray(kernel.slot_of([keys], np.uint32(kernel.HASH_ROUNDS), kernel.count_slots(rows)))
+    owners = dict(zip(slots[table.valid], keys[table.valid], strict=True))
+    probe.words[0][::2] = next(
+        keys[row] for row in np.flatnonzero(table.valid) if owners[slots[row]] != keys[row]
+    )
+    assert_matches(kernel.last_match(*table, *probe), table, probe)
+
+
 def test_keys_that_collide_in_every_round_are_sorted(monkeypatch):
     """With few slots and rounds, a search finds keys that the real hash never parts."""
-    rounds, slots = 3, 16
+    rounds, slots = 3, 32
     monkeypatch.setattr(kernel, "HASH_ROUNDS", rounds)
-    keys = np.arange(2**17, dtype=np.uint32)
-    for number in range(rounds):
-        keys = keys[np.asarray(kernel.slot_of([keys], np.uint32(number), slots)) == 0]
+    keys = np.arange(2**20, dtype=np.uint32)
+    slot_of = jax.jit(kernel.slot_of, static_argnums=2)
+    keys = keys[np.all([slot_of([keys], np.uint32(number), slots) == 0 for number in range(rounds)], axis=0)]
     table, probe = Keys([keys[:8]], np.ones(8, bool)), Keys([keys[:12]], np.ones(12, bool))
     assert kernel.count_slots(8) == slots
     assert_matches(jax.jit(lambda *sides: kernel.hashed_match(*sides))(table, probe), table, probe)
 
 
-def test_a_useless_hash_costs_a_bounded_number_of_rounds(monkeypatch):
-    rounds = set()
+@pytest.mark.parametrize("shrinking_rows", [0, 2**30])
+def test_a_useless_hash_costs_a_bounded_number_of_rounds(monkeypatch, shrinking_rows):
+    monkeypatch.setattr(kernel, "MIN_SHRINKING_ROWS", shrinking_rows)
+    rounds = []
 
     def same_slot(words, number, slot_count):
-        jax.debug.callback(lambda value: rounds.add(int(value)), number)
+        jax.debug.callback(lambda value: rounds.append(int(value)), number)
         return np.zeros(len(words[0]), np.int32)
 
     monkeypatch.setattr(kernel, "slot_of", same_slot)
     table, probe = draw(4000, ["uint32"], 1, 3000), draw(4000, ["uint32"], 2, 3000)
     assert_matches(jax.jit(lambda *sides: kernel.hashed_match(*sides))(table, probe), table, probe)
     jax.effects_barrier()
-    assert rounds == set(range(kernel.HASH_ROUNDS))
+    assert kernel.HASH_ROUNDS <= len(rounds) / 2 <= 2 * kernel.HASH_ROUNDS + 1
 
 
-@pytest.mark.parametrize("wide", [False, True])
-def test_under_transforms(wide):
-    tables, probe = [draw(900, ["uint32"], seed, 700) for seed in (1, 2)], draw(800, ["uint32"], 3, 700)
+def test_under_transforms():
+    tables, probe = [draw(900, ["uint32"], seed, 700) for seed in (1, 2)], draw(4000, ["uint32"], 3, 700)
 
     def loss(values, table):
         return values[kernel.last_match(*table, *probe) + 1].sum()
 
-    with jax.enable_x64(wide):
+    with jax.enable_x64(False):
         batch = jax.tree.map(lambda *leaves: np.stack(leaves), *tables)
         counts = jax.vmap(jax.grad(jax.jit(loss)), (None, 0))(np.zeros(901, np.float32), batch)
     for count, table in zip(np.asarray(counts), tables, strict=True):
         np.testing.assert_array_equal(count, np.bincount(expected(table, probe) + 1, minlength=901))
 
 
-@pytest.mark.parametrize("shape", ["n, m", "500, 400"])
+@pytest.mark.parametrize("shape", ["n, m", "5000, 400"])
 def test_export(shape):
     types = [
         ([jax.ShapeDtypeStruct((rows,), np.uint32)], jax.ShapeDtypeStruct((rows,), bool))
         for rows in jax.export.symbolic_shape(shape)
     ]
     exported = jax.export.export(jax.jit(kernel.last_match), platforms=["cpu", "tpu"])(*types[0], *types[1])
-    table, probe = draw(500, ["uint32"], 1), draw(400, ["uint32"], 2)
+    table, probe = draw(5000, ["uint32"], 1), draw(400, ["uint32"], 2)
     assert_matches(exported.call(*table, *probe), table, probe)

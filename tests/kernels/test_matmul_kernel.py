@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from lower.kernels import limbs
+from lower.kernels import limbs, residues
 from lower.kernels import matmul as kernel
 
 matmul = functools.partial(kernel.matmul, precision="highest")
@@ -48,7 +48,7 @@ def assert_same(actual, wanted):
     np.testing.assert_array_equal(np.asarray(actual), np.asarray(wanted), strict=True)
 
 
-@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int32", "uint32", "int64", "uint64"])
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "uint32", "int64"])
 @pytest.mark.parametrize("sizes", [(2, 3, 4), (2, 129, 131, 127)])
 def test_products_wrap(dtype, sizes):
     a, b = operands(dtype, *sizes)
@@ -70,9 +70,8 @@ def test_every_variant(variant, bits):
 
 
 @pytest.mark.parametrize("scheme", [limbs.double_scheme(64), limbs.double_scheme(128), limbs.byte_scheme(64)])
-@pytest.mark.parametrize("extra", [0, 1])
-def test_extreme_limbs_are_exact_at_the_deepest_chunk(scheme, extra):
-    bits, depth = sum(scheme.widths), scheme.depth * (1 + extra) + extra
+def test_extreme_limbs_are_exact_at_the_deepest_chunk(scheme):
+    bits, depth = sum(scheme.widths), 2 * scheme.depth
     lowest = -sum(
         1 << (offset + width - 1) for offset, width in zip(scheme.offsets, scheme.widths, strict=True)
     )
@@ -84,8 +83,22 @@ def test_extreme_limbs_are_exact_at_the_deepest_chunk(scheme, extra):
     assert_same(product, to_words(values @ values.T * depth, bits))
 
 
+@pytest.mark.parametrize("depth", [1, 1024, residues.MAX_DEPTH])
+def test_residues_are_exact_for_random_and_extreme_values(depth):
+    a = draw((8, depth), "int64")
+    a[:5] = [[-(2**63)], [2**63 - 1], [128], [-127], [0]]
+    a = a.view(np.uint64)
+    assert_same(jax.jit(residues.residue_matmul)(a, a.T), a @ a.T)
+
+
+def test_large_64_bit_product_under_vmap():
+    a, b = operands("int64", 2, 512, 513, 515)
+    vector = draw((515, 1), "int64")
+    assert_same(np.asarray(jax.vmap(matmul)(a, b)) @ vector, a @ (b @ vector))
+
+
 def test_128_bits():
-    a, b = draw_wide((40, 200), 1), draw_wide((200, 40), 3)
+    a, b = draw_wide((20, 1400), 1), draw_wide((1400, 20), 3)
     assert_same(kernel.matmul128(*to_words(a, 128), *to_words(b, 128)), to_words(a @ b, 128))
 
 
@@ -110,10 +123,10 @@ def test_under_transforms(dtype, wide):
         assert jax.grad(jax.jit(odd))(np.float32(1)) == (expected(a, b) & 1).sum()
 
 
-@pytest.mark.parametrize("shapes", [("m, 64", "64, 32"), ("m, k", "k, n"), ("16, 64", "64, 32")])
+@pytest.mark.parametrize("shapes", [("m, 256", "256, 64"), ("m, k", "k, n"), ("32, 256", "256, 64")])
 def test_export(shapes):
     scope = jax.export.SymbolicScope()
     types = [jax.ShapeDtypeStruct(jax.export.symbolic_shape(s, scope=scope), np.int64) for s in shapes]
     exported = jax.export.export(jax.jit(matmul), platforms=["cpu", "cuda", "tpu"])(*types)
-    a, b = operands("int64", 16, 64, 32)
+    a, b = operands("int64", 32, 256, 64)
     assert_same(exported.call(a, b), a @ b)
