@@ -12,7 +12,7 @@ from jax import Array, lax
 from lower.kernels.sort import comparison_order, take
 
 # Each method compiles more slowly than the one before, so it is kept for sizes that repay that.
-MAX_PAIRS = 2**18
+MAX_PAIRS = 2**16
 MIN_HASHED_ROWS = 2**12
 MIN_SHRINKING_ROWS = 2**18
 # The share of keys still colliding is about squared by each round, so ordinary keys need three or four.

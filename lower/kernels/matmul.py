@@ -13,7 +13,7 @@ from lower.kernels.limbs import Words
 
 # By bit width, the least m, k and n at which a tuned product beats the plain one on a CPU. Limbs repay the
 # cost of cutting and summing them only when each is used many times.
-MIN_SIDES = {8: (4, 32, 16), 16: (4, 32, 16), 32: (2, 4, 2), 64: (4, 64, 64), 128: (4, 16, 16)}
+MIN_SIDES = {8: (4, 32, 16), 16: (4, 32, 16), 32: (2, 4, 2), 64: (4, 64, 64), 128: (16, 64, 32)}
 MIN_MULTIPLICATIONS = 2**19
 # Residues make more passes over the data than `float64` limbs, and win it back only on large matrices with
 # the faster `int8` product of recent versions of XLA.
@@ -30,12 +30,10 @@ def matmul(a: Array, b: Array, *, precision: lax.PrecisionLike) -> Array:
     if jnp.issubdtype(dtype, jnp.floating):
         sum_type = np.float32 if dtype.itemsize < 4 else dtype
         return jnp.matmul(a, b, precision=precision, preferred_element_type=sum_type).astype(dtype)
-    # XLA assumes that signed integers do not overflow.
-    unsigned = np.dtype(f"u{dtype.itemsize}")
-    (product,) = _ring_matmul((a.astype(unsigned),), (b.astype(unsigned),))
-    return (product & 1 if dtype == np.bool_ else product).astype(dtype)
+    return _integer_matmul(a, b)
 
 
+@jax.jit
 def matmul128(a_low: Array, a_high: Array, b_low: Array, b_high: Array) -> tuple[Array, Array]:
     """`matmul` modulo 2^128, on `uint64` halves."""
     low, high = _ring_matmul((a_low, a_high), (b_low, b_high))
@@ -43,6 +41,13 @@ def matmul128(a_low: Array, a_high: Array, b_low: Array, b_high: Array) -> tuple
 
 
 @jax.jit
+def _integer_matmul(a: Array, b: Array) -> Array:
+    # XLA assumes that signed integers do not overflow.
+    unsigned = np.dtype(f"u{a.dtype.itemsize}")
+    (product,) = _ring_matmul((a.astype(unsigned),), (b.astype(unsigned),))
+    return (product & 1 if a.dtype == np.bool_ else product).astype(a.dtype)
+
+
 def _ring_matmul(a: Words, b: Words) -> Words:
     shape = (*a[0].shape, b[0].shape[-1])
     if not _is_large(shape[-3:], _bits(a)):

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-# Below this, a comparison sort takes less time than the packed one takes to compile.
-MIN_PACKED_ROWS = 2048
+# Below this, a comparison sort is as quick as the packed one and compiles sooner.
+MIN_PACKED_ROWS = 4096
 
 
 def stable_order(words: Sequence[Array], bits: Sequence[int]) -> Array:
@@ -48,17 +48,14 @@ def packed_order(words: Sequence[Array], bits: Sequence[int]) -> Array:
     XLA's CPU sort is several times faster on one integer array than on keys with a payload.
     """
     rows = words[0].shape[0]
-    dtype = np.dtype(np.uint64 if jax.config.jax_enable_x64 else np.uint32)
+    dtype = jax.dtypes.canonicalize_dtype(np.uint64)  # uint32 when x64 is off.
     digit_bits = 8 * dtype.itemsize - _position_bits(rows)
-    if rows == 0 or (dtype == np.uint32 and sum(bits) > 2 * digit_bits):
+    if rows < 2 or (dtype == np.uint32 and sum(bits) > 2 * digit_bits):
         return comparison_order(words)
     words = [word.astype(dtype) for word in words]
     if sum(bits) <= digit_bits:
-        return _sort_digit(
-            sum(
-                (word << sum(bits[i + 1 :]) for i, word in enumerate(words[1:], 1)), words[0] << sum(bits[1:])
-            )
-        )
+        fields = [word << sum(bits[index + 1 :]) for index, word in enumerate(words)]
+        return _sort_digit(functools.reduce(jnp.bitwise_or, fields))
     return _radix_order(jnp.stack(words), digit_bits)
 
 
@@ -68,7 +65,7 @@ def take(values: Array, indices: Array) -> Array:
 
 
 def _position_bits(rows: int) -> int:
-    return max(rows - 1, 1).bit_length()
+    return (rows - 1).bit_length()
 
 
 def _sort_digit(digit: Array) -> Array:
@@ -95,18 +92,27 @@ def _radix_order(keys: Array, digit_bits: int) -> Array:
         order, start = state
         return take(order, _sort_digit(take(digit_at(start), order))), start + digit_bits
 
-    # The leading digit alone settles keys that are well spread. If it does not, every digit is sorted in
-    # turn, least significant first. Equal rows are still in their first order then, so that stays stable.
+    # The leading digit settles keys that are well spread, but for a few pairs. If it does not, every digit is
+    # sorted in turn, least significant first. Equal rows are still in their first order, so that is stable.
     order = _sort_digit(digit_at(jnp.maximum(total - digit_bits, 0)))
-    start = jnp.where(_is_sorted(take(keys, order)), total, 0)
-    return lax.while_loop(lambda state: state[1] < total, next_digit, (order, start))[0]
+    order, settled = _swap_pairs(order, take(keys, order))
+    state = order, jnp.where(settled, total, 0)
+    return lax.while_loop(lambda state: state[1] < total, next_digit, state)[0]
 
 
-def _is_sorted(keys: Array) -> Array:
-    """Whether the columns of `[words, n]` keys ascend."""
+def _swap_pairs(order: Array, keys: Array) -> tuple[Array, Array]:
+    """Swaps neighbours whose `[words, n]` keys descend, and says whether that leaves all in order."""
+    falls = _falls(keys)
+    alone = falls & ~jnp.pad(falls[:-1], (1, 0))
+    steps = jnp.pad(alone, (0, 1)).astype(np.int32) - jnp.pad(alone, (1, 0))
+    sources = lax.iota(np.int32, len(order)) + steps
+    return take(order, sources), ~_falls(take(keys, sources)).any()
+
+
+def _falls(keys: Array) -> Array:
+    """Whether each column of `[words, n]` keys, but the last, is greater than the next."""
     before, after = keys[:, :-1], keys[:, 1:]
-    count = len(keys)
     place = lax.broadcasted_iota(np.int32, before.shape, 0)
-    first_fall = jnp.where(before > after, place, count).min(axis=0)
-    first_rise = jnp.where(before < after, place, count).min(axis=0)
-    return jnp.all(first_rise <= first_fall)
+    first_fall = jnp.where(before > after, place, len(keys)).min(axis=0)
+    first_rise = jnp.where(before < after, place, len(keys)).min(axis=0)
+    return first_fall < first_rise

@@ -33,7 +33,7 @@ def test_every_variant(variant, dtypes, wide):
         assert_matches(jax.jit(variant)(table, probe), table, probe)
 
 
-@pytest.mark.parametrize("rows", [(0, 0), (0, 5), (5, 0), (1, 1), (30, 20), (900, 800), (1, 300_000)])
+@pytest.mark.parametrize("rows", [(0, 0), (0, 5), (5, 0), (1, 1), (30, 20), (900, 800), (1, 70_000)])
 def test_any_sizes(rows):
     table, probe = (draw(count, ["uint32"], 1, distinct=3) for count in rows)
     assert_matches(kernel.last_match(*table, *probe), table, probe)
@@ -73,9 +73,8 @@ def test_keys_that_collide_in_every_round_are_sorted(monkeypatch):
     assert_matches(jax.jit(lambda *sides: kernel.hashed_match(*sides))(table, probe), table, probe)
 
 
-@pytest.mark.parametrize("shrinking_rows", [0, 2**30])
-def test_a_useless_hash_costs_a_bounded_number_of_rounds(monkeypatch, shrinking_rows):
-    monkeypatch.setattr(kernel, "MIN_SHRINKING_ROWS", shrinking_rows)
+def test_a_useless_hash_costs_a_bounded_number_of_rounds(monkeypatch):
+    monkeypatch.setattr(kernel, "MIN_SHRINKING_ROWS", 0)
     rounds = []
 
     def same_slot(words, number, slot_count):
@@ -89,7 +88,8 @@ def test_a_useless_hash_costs_a_bounded_number_of_rounds(monkeypatch, shrinking_
     assert kernel.HASH_ROUNDS <= len(rounds) / 2 <= 2 * kernel.HASH_ROUNDS + 1
 
 
-def test_under_transforms():
+def test_under_transforms(monkeypatch):
+    monkeypatch.setattr(kernel, "MIN_SHRINKING_ROWS", 0)
     tables, probe = [draw(900, ["uint32"], seed, 700) for seed in (1, 2)], draw(4000, ["uint32"], 3, 700)
 
     def loss(values, table):

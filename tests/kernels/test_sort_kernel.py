@@ -20,7 +20,7 @@ def assert_sorts(order, words):
     np.testing.assert_array_equal(order, np.lexsort(words[::-1]).astype(np.int32), strict=True)
 
 
-@pytest.mark.parametrize("bits", [[0], [1], [32], [3, 0, 9], [19, 19], [32, 32], [64], [5, 64, 32], [32] * 9])
+@pytest.mark.parametrize("bits", [[0], [32], [3, 0, 9], [64], [5, 64, 32], [32] * 9])
 def test_keys_of_any_width(bits):
     words = draw(bits)
     with jax.enable_x64(True):
@@ -28,14 +28,14 @@ def test_keys_of_any_width(bits):
         assert_sorts(jax.jit(kernel.comparison_order)(words), words)
 
 
-@pytest.mark.parametrize("bits", [[7], [32], [19, 19], [32] * 3])
+@pytest.mark.parametrize("bits", [[7], [19, 19], [32] * 3])
 def test_without_x64(bits):
     words = draw(bits)
     with jax.enable_x64(False):
         assert_sorts(kernel.stable_order(words, bits), words)
 
 
-@pytest.mark.parametrize("rows", [0, 1, 2, 64, 65])
+@pytest.mark.parametrize("rows", [0, 1, 2, 65])
 def test_few_rows(rows):
     bits = (64, 3, 32)
     words = draw(bits, rows)

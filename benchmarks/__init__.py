@@ -1,0 +1,1 @@
+"""Benchmarks. Run `python -m benchmarks [module ...]`; `harness` says how to add one."""

@@ -1,0 +1,214 @@
+"""Measures rows and reports them as Markdown.
+
+A benchmark is a module of this package with a function `rows()` that yields `Race`s and `Figure`s. Each row
+is measured before the next is asked for, so a generator holds one row's data at a time.
+"""
+
+import importlib.metadata
+import os
+import platform
+import statistics
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+MIN_ROUNDS = 3
+MAX_ROUNDS = 31
+# A sample repeats a quick call for about this long, to rise above the noise of the clock and the scheduler.
+SAMPLE_SECONDS = 0.02
+
+RACE_HEADER = (
+    "Row",
+    "Ours",
+    "Peer",
+    "Peer's time",
+    "Speed-up (quartiles)",
+    "Target",
+    "Verdict",
+    "First calls",
+)
+FIGURE_HEADER = ("Row", "Measured", "Target", "Verdict")
+
+
+def assert_equal(ours: Any, theirs: Any) -> None:
+    """Compares two pytrees of arrays exactly."""
+    jax.tree.map(np.testing.assert_array_equal, ours, theirs)
+
+
+def assert_close(tolerance: float) -> Callable[[Any, Any], None]:
+    """A check for floats, with one tolerance for relative and absolute error."""
+
+    def check(ours: Any, theirs: Any) -> None:
+        jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, tolerance, tolerance), ours, theirs)
+
+    return check
+
+
+@dataclass(frozen=True)
+class Peer:
+    """Another way to do a row's work.
+
+    `target` is the least acceptable speed-up, the peer's time over ours: 0.5 means within twice its time.
+    `check(ours, theirs)` raises `AssertionError` when the results differ, and is not timed.
+    """
+
+    name: str
+    call: Callable[[], Any]
+    target: float | None = None
+    check: Callable[[Any, Any], None] = assert_equal
+
+
+@dataclass(frozen=True)
+class Race:
+    """A row that times our call against its peers' calls."""
+
+    name: str
+    ours: Callable[[], Any]
+    peers: Sequence[Peer]
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A row that measures something itself, such as memory or the growth of compile time."""
+
+    name: str
+    measure: Callable[[], float]
+    unit: str = ""
+    at_least: float | None = None
+    at_most: float | None = None
+
+
+Row = Race | Figure
+
+
+@dataclass(frozen=True)
+class Line:
+    """One line of a report."""
+
+    header: tuple[str, ...]
+    cells: tuple[str, ...]
+    missed: bool
+
+
+def measure(row: Row, *, seconds: float = 2.0) -> list[Line]:
+    """Runs a row. A race goes on for about `seconds` after the first calls, within the bounds on rounds."""
+    return [_measure_figure(row)] if isinstance(row, Figure) else _measure_race(row, seconds)
+
+
+def _measure_figure(figure: Figure) -> Line:
+    value = figure.measure()
+    met, targets = [], []
+    if figure.at_least is not None:
+        met.append(value >= figure.at_least)
+        targets.append(f"≥ {figure.at_least:g}")
+    if figure.at_most is not None:
+        met.append(value <= figure.at_most)
+        targets.append(f"≤ {figure.at_most:g}")
+    cells = (figure.name, f"{_round(value)} {figure.unit}".strip(), ", ".join(targets), _verdict(met))
+    return Line(FIGURE_HEADER, cells, not all(met))
+
+
+def _measure_race(race: Race, seconds: float) -> list[Line]:
+    our_first, *first_calls = _check_results(race)
+    ours, *others = _interleave([race.ours, *(peer.call for peer in race.peers)], seconds)
+    lines = []
+    for peer, theirs, first in zip(race.peers, others, first_calls, strict=True):
+        # Taking the ratio within each round cancels drift in the machine's speed.
+        low, ratio, high = np.percentile(np.divide(theirs, ours), [25, 50, 75])
+        met = [] if peer.target is None else [ratio >= peer.target]
+        cells = (
+            race.name,
+            _duration(statistics.median(ours)),
+            peer.name,
+            _duration(statistics.median(theirs)),
+            f"{_round(ratio)}x ({_round(low)} to {_round(high)})",
+            "" if peer.target is None else f"≥ {_round(peer.target)}x",
+            _verdict(met),
+            f"{_duration(our_first)} / {_duration(first)}",
+        )
+        lines.append(Line(RACE_HEADER, cells, not all(met)))
+    return lines
+
+
+def _check_results(race: Race) -> list[float]:
+    """Makes the first call of each side, which compiles it, and returns the times that those took."""
+    elapsed, ours = _time(race.ours)
+    times = [elapsed]
+    for peer in race.peers:
+        elapsed, theirs = _time(peer.call)
+        times.append(elapsed)
+        try:
+            peer.check(ours, theirs)
+        except AssertionError as error:
+            error.add_note(f"row {race.name!r}: our result differs from that of {peer.name!r}")
+            raise
+    return times
+
+
+def _interleave(calls: Sequence[Callable[[], Any]], seconds: float) -> list[list[float]]:
+    """For each call, its time in each round."""
+    warm = [_time(call)[0] for call in calls]
+    repeats = [max(1, int(SAMPLE_SECONDS / elapsed)) for elapsed in warm]
+    samples: list[list[float]] = [[] for _ in calls]
+    deadline = time.perf_counter() + seconds
+    for number in range(MAX_ROUNDS):
+        if number >= MIN_ROUNDS and time.perf_counter() > deadline:
+            break
+        # The order turns, so that no call always inherits the same one's caches.
+        for index in np.roll(range(len(calls)), number):
+            samples[index].append(statistics.fmean(_time(calls[index])[0] for _ in range(repeats[index])))
+    return samples
+
+
+def _time(call: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = jax.block_until_ready(call())
+    return time.perf_counter() - start, result
+
+
+def _verdict(met: Sequence[bool]) -> str:
+    if not met:
+        return ""
+    return "met" if all(met) else "**missed**"
+
+
+def _round(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 1e-3:
+        return f"{_round(seconds * 1e6)} µs"
+    return f"{_round(seconds * 1e3)} ms" if seconds < 1 else f"{_round(seconds)} s"
+
+
+def tables(lines: Iterable[Line]) -> str:
+    """One Markdown table for the races and one for the figures."""
+    by_header: dict[tuple[str, ...], list[tuple[str, ...]]] = {}
+    for line in lines:
+        by_header.setdefault(line.header, [line.header, ("---",) * len(line.header)]).append(line.cells)
+    return "\n\n".join("\n".join(f"| {' | '.join(row)} |" for row in table) for table in by_header.values())
+
+
+def environment(modules: Iterable[str]) -> str:
+    """The hardware, and the versions of the installed packages that provide `modules`."""
+    providers = importlib.metadata.packages_distributions()
+    packages = sorted({package for module in modules for package in providers.get(module, [])})
+    versions = [f"{package} {importlib.metadata.version(package)}" for package in packages]
+    devices = jax.devices()
+    return (
+        f"{_processor()}, {os.cpu_count()} cores; JAX devices: {len(devices)} x {devices[0].device_kind}. "
+        f"{', '.join([f'Python {platform.python_version()}', *versions])}."
+    )
+
+
+def _processor() -> str:
+    listing = Path("/proc/cpuinfo")
+    lines = listing.read_text().splitlines() if listing.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, platform.processor() or platform.machine())
