@@ -1,0 +1,267 @@
+"""Converting between the Python values that users hold and the form of `ir.values`.
+
+Nothing is converted that would change an integer, or read a float as one.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ir import types
+from ir.dimensions import bind, merge
+from ir.errors import GraphError, InputError, brief, count
+from ir.types import ArrayType, Dim, ScalarType, Shape, TupleType, Type, VectorType, format_shape, is_size
+from ir.values import (
+    Array,
+    TypedValue,
+    Value,
+    Wide,
+    arrays_of,
+    filled,
+    from_integers,
+    leaves_of,
+    map_arrays,
+    to_integers,
+)
+
+
+def read_value(given: Any, declared: Type, where: str, xp: Any = np) -> tuple[Value, Type]:
+    """A user's value in our form, and its type: `declared` with the value's own sizes.
+
+    Arrays that already have the right dtype are not copied. Pass `jax.numpy` as `xp` if some may be traced.
+    """
+    value = _read(given, declared, (), where, xp)
+    try:
+        actual = _actual_type(value, declared, 0)
+        bind(declared, actual, {})
+    except GraphError as error:
+        raise InputError(f"{where}: {error}") from None
+    return value, actual
+
+
+def to_host(value: Value, of: Type) -> Any:
+    """A value as users get it: the same, but with a dict for each named tuple."""
+    if isinstance(of, VectorType):
+        return to_host(value, of.element)
+    if isinstance(of, TupleType):
+        members = tuple(map(to_host, value, of.elements))
+        return members if of.names is None else dict(zip(of.names, members, strict=True))
+    return value
+
+
+def store_value(given: Any, declared: Type | None = None, where: str = "the value") -> TypedValue:
+    """A private copy of a user's value, for a constant or a parameter."""
+    if isinstance(given, TypedValue):
+        if declared in (None, given.type):
+            return given
+        given = to_host(given.value, given.type)
+    value, actual = read_value(given, declared or infer_type(given, where), where)
+    if any(map(is_traced, arrays_of(value))):
+        raise InputError(f"{where}: a value traced by JAX cannot be stored in a graph; make it an input")
+    return TypedValue(actual, map_arrays(lambda array: np.array(array, order="C"), value))
+
+
+def infer_type(given: Any, where: str = "the value") -> Type:
+    """Arrays keep their dtype. Python's floats are `f32`, and its integers `i32` if they fit."""
+    if isinstance(given, Mapping):
+        return types.named_tuple_type({name: infer_type(member, where) for name, member in given.items()})
+    if isinstance(given, tuple):
+        return types.tuple_type([infer_type(member, where) for member in given])
+    if isinstance(given, Wide):
+        return ArrayType(given.shape, types.i128 if given.signed else types.u128)
+    array = given if is_traced(given) else _as_array(given, where)
+    first = given[0] if isinstance(given, list) and given else given
+    if hasattr(first, "dtype") and array.dtype in types.SCALAR_OF_DTYPE:
+        return ArrayType(array.shape, types.SCALAR_OF_DTYPE[array.dtype])
+    if array.dtype.kind not in "iuO":
+        return ArrayType(array.shape, types.bit if array.dtype == bool else types.f32)
+    low, high = (int(array.min()), int(array.max())) if array.size else (0, 0)
+    fitting = (s for s in (types.i32, types.i64, types.u64, types.i128) if s.min <= low and high <= s.max)
+    return ArrayType(array.shape, next(fitting, types.u128))
+
+
+def is_traced(given: Any) -> bool:
+    """Whether this is a JAX tracer, found out without importing JAX."""
+    return any(base.__name__ == "Tracer" for base in type(given).__mro__)
+
+
+def _read(given: Any, declared: Type, outer: Shape, where: str, xp: Any) -> Value:
+    """`outer` holds the lengths of the enclosing vectors, whose elements come stacked."""
+    if isinstance(declared, ArrayType):
+        return _read_leaf(given, declared.with_shape(outer + declared.shape), where, xp)
+    if isinstance(declared, VectorType):
+        if isinstance(given, list) and not outer:
+            return _read_elements(given, declared, where, xp)
+        return _read(given, declared.element, (*outer, declared.length), where, xp)
+    assert isinstance(declared, TupleType)
+    keys = _member_keys(given, declared, where)
+    pairs = zip(keys, declared.elements, strict=True)
+    return tuple(_read(given[key], member, outer, f"{where}[{key!r}]", xp) for key, member in pairs)
+
+
+def _member_keys(given: Any, declared: TupleType, where: str) -> list[Any]:
+    if declared.names is None:
+        if not isinstance(given, tuple | list) or len(given) != len(declared.elements):
+            wanted = count(len(declared.elements), "member")
+            raise InputError(f"{where}: expected a tuple of {wanted}, {declared}, got {brief(given)}")
+        return list(range(len(given)))
+    if not isinstance(given, Mapping):
+        raise InputError(f"{where}: expected a dict, {declared}, got {brief(given)}")
+    if set(given) != set(declared.names):
+        raise InputError(f"{where}: expected the fields {list(declared.names)}, got {list(given)}")
+    return list(declared.names)
+
+
+def _read_elements(given: list[Any], declared: VectorType, where: str, xp: Any) -> Value:
+    if is_size(declared.length) and len(given) != declared.length:
+        raise InputError(f"{where}: expected {declared}, got a list of {count(len(given), 'element')}")
+    if not given:
+        return filled(np, VectorType(0, declared.element.map(lambda d: d if is_size(d) else 0, lambda s: s)))
+    if isinstance(declared.element, ArrayType) and isinstance(given[0], int | float | list):
+        return _read_leaf(given, next(declared.leaves()), where, xp)
+    elements = [_read(element, declared.element, (), f"{where}[{i}]", xp) for i, element in enumerate(given)]
+    if not any(True for _ in declared.leaves()):
+        return _Leafless(elements[0], len(given)) if not is_size(declared.length) else elements[0]
+    return _stack(elements, where, xp)
+
+
+class _Leafless(tuple[Any, ...]):
+    """A vector without arrays, which remembers how long the user's list was."""
+
+    length: int
+
+    def __new__(cls, members: tuple[Any, ...], length: int) -> "_Leafless":
+        vector = super().__new__(cls, members)
+        vector.length = length
+        return vector
+
+
+def _stack(elements: list[Value], where: str, xp: Any) -> Value:
+    def stack(*arrays: Array) -> Array:
+        if other := next(([a.shape] for a in arrays if a.shape != arrays[0].shape), None):
+            shapes = f"{format_shape(arrays[0].shape)} and {format_shape(other[0])}"
+            raise InputError(f"{where}: the elements must have one shape, got {shapes}")
+        return (xp if any(map(is_traced, arrays)) else np).stack(arrays)
+
+    return map_arrays(stack, *elements)
+
+
+def _actual_type(value: Value, declared: Type, depth: int) -> Type:
+    if isinstance(declared, ArrayType):
+        return declared.with_shape(value.shape[depth:])
+    if isinstance(declared, TupleType):
+        members = zip(value, declared.elements, strict=True)
+        return TupleType(tuple(_actual_type(*member, depth) for member in members), declared.names)
+    assert isinstance(declared, VectorType)
+    lengths: list[Dim] = [leaf.shape[depth] for leaf in leaves_of(value)]
+    lengths = lengths or [getattr(value, "length", declared.length) if depth == 0 else declared.length]
+    length = merge(lengths, "the lengths of a vector's arrays")
+    return VectorType(length, _actual_type(value, declared.element, depth + 1))
+
+
+def _read_leaf(given: Any, declared: ArrayType, where: str, xp: Any) -> Value:
+    scalar = declared.scalar
+    if xp is not np and _holds_traced(given):
+        given = _stack(given, where, xp) if all(map(is_traced, given)) else xp.asarray(given)
+    if isinstance(given, Wide):
+        leaf = _read_wide(given, scalar, where)
+    elif scalar.bits < 128 and hasattr(given, "__array_namespace__") and given.dtype == scalar.dtype:
+        leaf = given
+    elif is_traced(given):
+        leaf = _convert_traced(given, scalar, where)
+    else:
+        array = _as_array(given, where)
+        if array.size == 0 and array.ndim < declared.rank and isinstance(given, list):
+            array = array.reshape(*array.shape, *(d if is_size(d) else 0 for d in declared.shape[array.ndim :]))
+        leaf = _convert(array, scalar, where)
+    if len(leaf.shape) != declared.rank:
+        raise InputError(f"{where}: expected {declared}, got the shape {format_shape(leaf.shape)}")
+    return leaf
+
+
+def _holds_traced(given: Any) -> bool:
+    return isinstance(given, list | tuple) and any(is_traced(item) or _holds_traced(item) for item in given)
+
+
+def _read_wide(given: Wide, scalar: ScalarType, where: str) -> Value:
+    halves = (given.low, given.high)
+    if any(getattr(half, "dtype", None) != np.uint64 or half.shape != given.low.shape for half in halves):
+        raise InputError(f"{where}: the halves of a 128-bit value must be uint64 arrays of one shape")
+    if scalar.bits == 128 and scalar.is_signed == given.signed:
+        return given
+    if any(map(is_traced, halves)):
+        raise InputError(f"{where}: expected {scalar}, got a traced {'i' if given.signed else 'u'}128")
+    return _convert(to_integers(given), scalar, where)
+
+
+def _convert_traced(given: Array, scalar: ScalarType, where: str) -> Array:
+    """A tracer's elements cannot be looked at, so its dtype alone must show that none changes."""
+    source = types.SCALAR_OF_DTYPE.get(given.dtype)
+    if source is not None and scalar.bits < 128:
+        if source.is_float or scalar.is_float:
+            safe = scalar.is_float and (source.is_float or source.bits < scalar.bits)
+        else:
+            safe = scalar.min <= source.min and source.max <= scalar.max
+        if safe and not (scalar is types.bf16 and source.is_integer and source.bits > 8):
+            return given.astype(scalar.dtype)
+    raise InputError(f"{where}: expected {scalar}, got a traced {given.dtype} array; convert it with astype")
+
+
+def _as_array(given: Any, where: str) -> np.ndarray[Any, Any]:
+    """Bools, integers or floats. Integers that no dtype holds are Python's, in an array of objects."""
+    if isinstance(given, np.ma.MaskedArray) and given.mask.any():
+        raise InputError(f"{where}: a masked array has missing entries; fill them first")
+    try:
+        array = np.asarray(given)
+        # NumPy reads a mix of negative and very large integers as floats.
+        rounded = array.dtype.kind == "f" and not hasattr(given, "dtype") and np.any(abs(array) >= 2.0**63)
+        if array.dtype == object or rounded:
+            items = np.asarray(given, object)
+            if all(isinstance(item, int | np.integer) for item in items.flat):
+                return np.array([int(item) for item in items.flat], object).reshape(items.shape)
+            if all(isinstance(item, int | float | np.number) for item in items.flat):
+                return items.astype(np.float64)
+    except (ValueError, TypeError, OverflowError, GraphError):
+        raise InputError(f"{where}: expected numbers in lists of equal length, got {brief(given)}") from None
+    if array.dtype.kind not in "biuf" and array.dtype not in types.SCALAR_OF_DTYPE:
+        raise InputError(f"{where}: expected real numbers, got {brief(given)}")
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _convert(array: np.ndarray[Any, Any], scalar: ScalarType, where: str) -> Value:
+    if array.dtype == scalar.dtype and scalar.bits < 128:
+        return array
+    is_float = array.dtype.kind not in "biuO"
+    if scalar.is_float:
+        return _to_float(array, is_float, scalar, where)
+    if array.size == 0:
+        return filled(np, ArrayType(array.shape, scalar))
+    if is_float:
+        raise InputError(f"{where}: expected {scalar}, got floats; round them and convert them explicitly")
+    for extreme in int(array.min()), int(array.max()):
+        if not scalar.min <= extreme <= scalar.max:
+            limits = f"{scalar.min} to {scalar.max}"
+            raise InputError(f"{where}: {brief(extreme)} does not fit {scalar}, which holds {limits}")
+    if scalar.bits == 128 or array.dtype == object:
+        return from_integers(to_integers(array), scalar)
+    return array.astype(scalar.dtype)
+
+
+def _to_float(array: np.ndarray[Any, Any], is_float: bool, scalar: ScalarType, where: str) -> Array:
+    with np.errstate(all="ignore"):
+        try:
+            result = (array.astype(np.float64) if array.dtype == object else array).astype(scalar.dtype)
+        except OverflowError:
+            raise InputError(f"{where}: an integer is too large for {scalar}") from None
+        if is_float:
+            overflowed = np.isinf(result)
+            if overflowed.any() and (overflowed := overflowed & np.isfinite(array)).any():
+                raise InputError(f"{where}: {array[overflowed].flat[0]} is too large for {scalar}")
+            return result
+    exact = result.astype(np.float64)
+    suspects = (exact != array) | (abs(exact) >= 2.0**53)
+    for integer, rounded in zip(array[suspects].tolist(), exact[suspects].tolist(), strict=True):
+        if integer != rounded:
+            raise InputError(f"{where}: the integer {brief(integer)} would change in {scalar}; pass a float")
+    return result

@@ -1,0 +1,99 @@
+"""The reference interpreter: the walk with NumPy. It needs no compilation, and also folds constants."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ir import threefry
+from ir.arguments import order_arguments, read_inputs
+from ir.context import Context, runnable_graph
+from ir.errors import InputError, RunError, UnsupportedError, brief
+from ir.graph import Graph
+from ir.host import read_value, to_host
+from ir.node import Node
+from ir.printing import print_value
+from ir.registry.operation import Effect
+from ir.specialize import is_concrete, specialize
+from ir.types import Type
+from ir.values import Array, TypedValue, Value, map_arrays
+from ir.walk import Walk
+
+
+class NumpyWalk(Walk):
+    backend = "numpy"
+    xp = np
+
+    def call(self, graph: Graph, inputs: Sequence[Value], composite: Node | None = None) -> Value:
+        key = self.next_key() if Effect.RANDOM in graph.effects else None
+        return NumpyWalk(key, self.composite if composite is None else composite).run(graph, inputs)
+
+    def stepper(self, graph: Graph) -> Callable[[int, Sequence[Value]], Value]:
+        """A function that runs a loop's subgraph for a step, with that step folded into the key."""
+        key = self.next_key() if Effect.RANDOM in graph.effects else None
+
+        def run_step(step: int, inputs: Sequence[Value]) -> Value:
+            return NumpyWalk(None if key is None else self.fold(key, step), self.composite).run(graph, inputs)
+
+        return run_step
+
+    def constant(self, stored: TypedValue) -> Value:
+        return stored.value
+
+    def check(self, ok: Array, message: str, offender: Array | None = None) -> None:
+        if not np.all(ok):
+            if offender is not None:
+                message = message.replace("{value}", str(np.asarray(offender).flat[np.argmin(ok)]))
+            raise RunError(f"{self.where()}: {message}")
+
+    def take(self, array: Array, indices: Array, axis: int) -> Array:
+        return np.take(array, indices, axis)
+
+    def print(self, message: str, value: Value, of: Type) -> None:
+        print_value(message, value, of)
+
+    def fold(self, key: Any, number: Any) -> Any:
+        return threefry.fold(key, number)
+
+    def random_words(self, key: Any, shape: tuple[int, ...]) -> Array:
+        return threefry.random_words(key, shape)
+
+
+def evaluate(
+    graph: Graph | Context,
+    inputs: Sequence[Any] | Mapping[str, Any] = (),
+    on_node: Callable[[Node, Any], Any] | None = None,
+    *,
+    key: Any = None,
+) -> Any:
+    """The value of a graph's output, computed with NumPy. `inputs` is a list, or a dict by name.
+
+    `on_node(node, value)` is called after each node of the graph itself, not of its subgraphs. If it returns
+    anything but None, later nodes see that instead. `key` seeds the random ops, as in a compiled call.
+    """
+    graph = runnable_graph(graph)
+    if not isinstance(inputs, list | tuple | Mapping):
+        raise InputError(f"expected a list with one value per input, or a dict by name, got {brief(inputs)}")
+    given = order_arguments(graph, (), inputs) if isinstance(inputs, Mapping) else order_arguments(graph, inputs, {})
+    values, types = read_inputs(graph, given)
+
+    def observe(node: Node, value: Value) -> Value:
+        assert on_node is not None
+        replaced = on_node(graph.get_node_by_id(node.id), _detach(value, node.type))
+        if replaced is None:
+            return value
+        return map_arrays(np.asarray, read_value(replaced, node.type, f"on_node's value for {node.describe()}")[0])
+
+    try:
+        concrete = graph if is_concrete(graph) else specialize(graph, types)
+        with np.errstate(all="ignore"):
+            walk = NumpyWalk(threefry.as_key(key))
+            result = walk.run(concrete, map_arrays(np.asarray, tuple(values)), on_node=on_node and observe)
+    except RecursionError:
+        raise UnsupportedError(f"{graph.describe()} nests its subgraphs too deeply; inline some calls") from None
+    return _detach(result, concrete.get_output_node().type)
+
+
+def _detach(value: Value, of: Type) -> Any:
+    """Copies, since a value may be a view of an input, of a constant or of one broadcast element."""
+    return to_host(map_arrays(np.array, value), of)

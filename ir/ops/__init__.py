@@ -1,0 +1,53 @@
+"""Every built-in op as a function of nodes: `ir.ops.tanh(x)`, `ir.ops.sum(x, [0])`.
+
+The modules of this package define the ops, one family in each. A function has the arguments of the `Graph`
+method of its name where there is one, and otherwise the op's operands followed by its attributes.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ir.graph import Graph
+from ir.node import Node
+from ir.ops import (  # noqa: F401  Importing a family registers its ops.
+    arithmetic,
+    arrays,
+    comparisons,
+    containers,
+    control,
+    conversions,
+    draws,
+    functions,
+    indexing,
+    joins,
+    products,
+    reductions,
+    reshaping,
+    sorting,
+    sources,
+)
+from ir.registry.table import all_ops, find_function
+from ir.tracing import graph_of
+
+__all__ = sorted(op.function_name for op in all_ops())
+
+
+def __getattr__(name: str) -> Callable[..., Node]:
+    if (op := find_function(name)) is None:
+        raise AttributeError(f"ir.ops has no op named {name!r}; `lower ops` lists them")
+    if (method := getattr(Graph, name, None)) is None:
+        return op
+
+    @functools.wraps(method, assigned=("__name__", "__qualname__"))
+    def function(*args: Any, **keywords: Any) -> Node:
+        node: Node = method(graph_of([*args, *keywords.values()], name), *args, **keywords)
+        return node
+
+    del function.__wrapped__  # Whose signature has the graph in it.
+    function.__doc__ = op.__doc__
+    return function
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,141 @@
+"""Rearranging the elements of arrays. Each rule serves every backend."""
+
+import math
+from types import EllipsisType
+from typing import Annotated, Any
+
+from ir.dimensions import broadcast, merge, normalize_axes, normalize_axis, shapes_agree, total
+from ir.errors import GraphError, brief, count
+from ir.ops.common import broadcast_leaf, broadcast_type, common_scalar
+from ir.registry.attributes import as_integer
+from ir.registry.signature import Dims, Ints, primitive
+from ir.types import ArrayType, Dim, Shape, Type, format_shape, is_size
+from ir.values import Value, map_arrays
+from ir.walk import Walk
+
+SliceElement = int | slice | EllipsisType | None
+
+
+def _as_slice_element(given: Any) -> SliceElement:
+    if given is None or given is Ellipsis:
+        return given
+    if not isinstance(given, slice):
+        return as_integer(given)
+    start, stop, step = (None if part is None else as_integer(part) for part in (given.start, given.stop, given.step))
+    if step == 0:
+        raise GraphError("a slice's step may not be 0")
+    return slice(start, stop, step)
+
+
+Slice = tuple[Annotated[SliceElement, _as_slice_element], ...]
+
+
+def expand_slice(elements: tuple[SliceElement, ...], rank: int) -> list[int | slice | None]:
+    """One integer or slice per axis, with None for each new axis among them."""
+    spare = rank - sum(isinstance(element, int | slice) for element in elements)
+    if spare < 0:
+        raise GraphError(f"too many indices: got {rank - spare} for rank {rank}")
+    if elements.count(Ellipsis) > 1:
+        raise GraphError("a slice may hold `...` only once")
+    expanded: list[int | slice | None] = []
+    for element in elements if Ellipsis in elements else (*elements, Ellipsis):
+        expanded += [slice(None)] * spare if isinstance(element, EllipsisType) else [element]
+    return expanded
+
+
+def _sliced_dim(dim: Dim, element: slice) -> Dim:
+    if isinstance(dim, int):
+        return len(range(*element.indices(dim)))
+    takes_all = element.stop is None and (element.start, element.step or 1) in ((None, 1), (0, 1), (None, -1))
+    return dim if takes_all else None
+
+
+def _sliced_shape(shape: Shape, elements: tuple[SliceElement, ...]) -> Shape:
+    result: list[Dim] = []
+    dims = enumerate(shape)
+    for element in expand_slice(elements, len(shape)):
+        if element is None:
+            result.append(1)
+            continue
+        axis, dim = next(dims)
+        if isinstance(element, slice):
+            result.append(_sliced_dim(dim, element))
+        elif is_size(dim) and not -dim <= element < dim:
+            raise GraphError(f"index {element} is out of range for axis {axis}, of size {dim}")
+    return tuple(result)
+
+
+@primitive("GetSlice")
+def get_slice(a: ArrayType, *, slice: Slice) -> Type:
+    """`a[...]` with integers, slices, `...` and None, as in NumPy: slices clamp, integers must be in range."""
+    return a.with_shape(_sliced_shape(a.shape, slice))
+
+
+@primitive("Get")
+def get(a: ArrayType, *, index: Ints) -> Type:
+    """`a[i, j, ...]` for constant indices of the leading axes."""
+    return a.with_shape(_sliced_shape(a.shape, index))
+
+
+get_slice.rule("any")(lambda walk, a, *, slice: map_arrays(lambda array: array[slice], a))
+get.rule("any")(lambda walk, a, *, index: map_arrays(lambda array: array[index], a))
+
+
+@primitive("PermuteAxes")
+def permute_axes(a: ArrayType, *, axes: Ints) -> Type:
+    """`numpy.transpose`: axis `i` of the result is axis `axes[i]` of the operand."""
+    if len(axes) != a.rank:
+        raise GraphError(f"expected a permutation of all {a.rank} axes, got {list(axes)}")
+    return a.with_shape(a.shape[axis] for axis in normalize_axes(axes, a.rank))
+
+
+permute_axes.rule("any")(lambda walk, a, *, axes: map_arrays(lambda array: array.transpose(axes), a))
+
+
+@primitive("BroadcastTo")
+def broadcast_to(a: ArrayType, *, shape: Dims) -> Type:
+    """Repeats the operand along new leading axes and axes of size 1."""
+    if not shapes_agree(broadcast(a.shape, shape), shape):
+        raise GraphError(f"cannot broadcast {a} to {format_shape(shape)}")
+    return a.with_shape(shape)
+
+
+broadcast_to.rule("any")(lambda walk, a, *, shape: broadcast_leaf(walk.xp, a, shape))
+
+
+@primitive("Stack")
+def stack(*nodes: ArrayType, outer_shape: Ints) -> Type:
+    """Broadcasts the operands together, and arranges them row by row along new leading axes."""
+    if not outer_shape or min(outer_shape) < 1:
+        raise GraphError(f"the outer shape needs one or more positive sizes, got {brief(list(outer_shape))}")
+    if len(nodes) != math.prod(outer_shape):
+        wanted = count(math.prod(outer_shape), "operand")
+        raise GraphError(f"the outer shape {list(outer_shape)} takes {wanted}, got {len(nodes)}")
+    inner = broadcast_type(*nodes)
+    return inner.with_shape(outer_shape + inner.shape)
+
+
+@stack.rule("any")
+def _stack(walk: Walk, *leaves: Value, outer_shape: Ints) -> Value:
+    shape = walk.type.shape
+    leaves = tuple(broadcast_leaf(walk.xp, leaf, shape[len(outer_shape) :]) for leaf in leaves)
+    return map_arrays(lambda *arrays: walk.xp.stack(arrays).reshape(shape), *leaves)
+
+
+@primitive("Concatenate")
+def concatenate(*nodes: ArrayType, axis: int = 0) -> Type:
+    """Joins one or more arrays along an axis. They must be equal in all other axes."""
+    if not nodes:
+        raise GraphError("expected at least 1 operand, got 0")
+    first = nodes[0]
+    common_scalar(*nodes)
+    if other := next((leaf for leaf in nodes if leaf.rank != first.rank), None):
+        raise GraphError(f"ranks differ, {first} and {other}")
+    axis = normalize_axis(axis, first.rank)
+    columns = enumerate(zip(*(leaf.shape for leaf in nodes), strict=True))
+    return first.with_shape(total(dims) if i == axis else merge(dims, f"sizes of axis {i}") for i, dims in columns)
+
+
+@concatenate.rule("any")
+def _concatenate(walk: Walk, *leaves: Value, axis: int) -> Value:
+    return map_arrays(lambda *arrays: walk.xp.concatenate(arrays, axis), *leaves)

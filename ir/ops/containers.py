@@ -1,0 +1,127 @@
+"""Building tuples and vectors, and taking them apart. Each rule serves every backend, and most cost nothing."""
+
+from ir.dimensions import merge, types_agree
+from ir.errors import GraphError, count
+from ir.ops.common import checked_indices, fails_unless_in_range, require_rank
+from ir.registry.signature import Length, primitive
+from ir.types import ArrayType, TupleType, Type, VectorType, u32, u64
+from ir.values import Array, Value, filled, map_arrays
+from ir.walk import Walk
+
+
+@primitive("CreateTuple")
+def create_tuple(*elements: Type) -> Type:
+    """A tuple of the operands."""
+    return TupleType(elements)
+
+
+@primitive("CreateNamedTuple")
+def create_named_tuple(*elements: Type, names: tuple[str, ...]) -> Type:
+    """A named tuple of the operands, with one distinct name for each."""
+    if len(names) != len(elements):
+        raise GraphError(f"got {count(len(names), 'name')} for {count(len(elements), 'operand')}")
+    return TupleType(elements, names)
+
+
+@primitive("Zip")
+def zip(*nodes: VectorType) -> Type:
+    """One vector of tuples, from one or more vectors of the same length."""
+    if not nodes:
+        raise GraphError("expected at least 1 operand, got 0")
+    length = merge((vector.length for vector in nodes), "lengths")
+    return VectorType(length, TupleType(tuple(vector.element for vector in nodes)))
+
+
+@create_tuple.rule("any")
+@create_named_tuple.rule("any")
+@zip.rule("any")
+def _as_tuple(walk: Walk, *elements: Value, names: tuple[str, ...] = ()) -> Value:
+    return elements
+
+
+@primitive("TupleGet")
+def tuple_get(tuple: TupleType, *, index: int) -> Type:
+    """A member of a tuple or a named tuple, by position."""
+    if not 0 <= index < len(tuple.elements):
+        raise GraphError(f"index {index} is out of range for {count(len(tuple.elements), 'member')}")
+    return tuple.elements[index]
+
+
+@primitive("NamedTupleGet")
+def named_tuple_get(tuple: TupleType, *, key: str) -> Type:
+    """A member of a named tuple, by name."""
+    return tuple.elements[tuple.position(key)]
+
+
+tuple_get.rule("any")(lambda walk, members, *, index: members[index])
+named_tuple_get.rule("any")(lambda walk, members, *, key: members[walk.operand_types[0].position(key)])
+
+
+@primitive("CreateVector")
+def create_vector(*elements: Type, element_type: Type) -> Type:
+    """A vector of the operands, each of exactly the element type. There may be none."""
+    for position, element in enumerate(elements):
+        if not types_agree(element, element_type) or not types_agree(element, elements[0]):
+            raise GraphError(f"element {position}: expected {element_type}, got {element}")
+    return VectorType(len(elements), elements[0] if elements and not element_type.is_concrete else element_type)
+
+
+@create_vector.rule("any")
+def _create_vector(walk: Walk, *elements: Value, element_type: Type) -> Value:
+    return map_arrays(lambda *arrays: walk.xp.stack(arrays), *elements) if elements else filled(walk.xp, walk.type)
+
+
+@primitive("VectorGet", effects=lambda node: fails_unless_in_range(node.operands[1], node.operands[0].type.length))
+def vector_get(vec: VectorType, index: Type) -> Type:
+    """An element of a vector, by a scalar `u32` or `u64`. An index out of range fails the run."""
+    if index not in (ArrayType((), u32), ArrayType((), u64)):
+        raise GraphError(f"the index must be a scalar u32 or u64, got {index}; convert it with cast")
+    return vec.element
+
+
+@vector_get.rule("any")
+def _vector_get(walk: Walk, vec: Value, index: Array) -> Value:
+    length = walk.operand_types[0].length
+    index = checked_indices(walk, index, length)
+    if length == 0:
+        return filled(walk.xp, walk.type)
+    return map_arrays(lambda array: walk.take(array, index, 0), vec)
+
+
+@primitive("Repeat")
+def repeat(a: Type, *, n: Length) -> Type:
+    """A vector of `n` copies of the operand. `n` may be 0, or a named dimension."""
+    return VectorType(n, a)
+
+
+@repeat.rule("any")
+def _repeat(walk: Walk, a: Value, *, n: int) -> Value:
+    return map_arrays(lambda array: walk.xp.broadcast_to(array, (n, *array.shape)), a)
+
+
+@primitive("ArrayToVector")
+def array_to_vector(a: ArrayType) -> Type:
+    """The rows of an array, as a vector."""
+    require_rank(a, 1)
+    return VectorType(a.shape[0], a.with_shape(a.shape[1:]))
+
+
+@primitive("VectorToArray")
+def vector_to_array(a: VectorType) -> Type:
+    """The array whose rows are the elements of a vector of scalars or arrays."""
+    if not isinstance(a.element, ArrayType):
+        raise GraphError(f"the elements must be scalars or arrays, got {a.element}")
+    return a.element.with_shape((a.length, *a.element.shape))
+
+
+@primitive("NOP")
+def nop(a: Type) -> Type:
+    """The operand, of any type. It is a place for a name or an annotation."""
+    return a
+
+
+@array_to_vector.rule("any")
+@vector_to_array.rule("any")
+@nop.rule("any")
+def _unchanged(walk: Walk, a: Value) -> Value:
+    return a

@@ -1,0 +1,166 @@
+"""Ops that run subgraphs, and the two that report: `Print` and `Assert`.
+
+Subgraphs are closed: all that one reads comes in through its inputs.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ir.dimensions import substitute, types_agree
+from ir.errors import GraphError, count
+from ir.graph import Graph
+from ir.interpreter import NumpyWalk
+from ir.ops.common import constant_of
+from ir.registry.operation import Effect
+from ir.registry.signature import Bits, primitive
+from ir.specialize import input_bindings
+from ir.types import ArrayType, TupleType, Type, VectorType, bit
+from ir.values import Array, Value, arrays_of, filled, map_arrays
+from ir.walk import Walk
+
+_BIT = ArrayType((), bit)
+
+
+def result_of(graph: Graph, input_types: Sequence[Type]) -> Type:
+    """The type that a subgraph gives for inputs of these types."""
+    graph.require_finalized()
+    if graph.parameter_nodes:
+        raise GraphError(
+            f"{graph.describe()} has the parameter {graph.parameter_nodes[0].name!r}, but only the root graph may;"
+            " pass it in as an input, or give the body as a Python function that uses it"
+        )
+    if len(graph.inputs) != len(input_types):
+        raise GraphError(f"{graph.describe()} takes {count(len(graph.inputs), 'input')}, got {len(input_types)}")
+    return substitute(graph.get_output_node().type, input_bindings(graph, input_types))
+
+
+def _require_scalar_bit(given: Type, what: str) -> None:
+    if given != _BIT:
+        raise GraphError(f"{what} must be a scalar bit, got {given}; reduce it with all or any")
+
+
+def _require_same_state(before: Type, after: Type) -> None:
+    if not types_agree(before, after):
+        raise GraphError(f"the body must keep the state's type, {before}, but gives {after}")
+
+
+@primitive("Call")
+def call(*arguments: Type, graph: Graph) -> Type:
+    """The output of a subgraph for the arguments. The subgraph is traced once, however often it is called."""
+    return result_of(graph, arguments)
+
+
+call.rule("any")(lambda walk, *arguments, graph: walk.call(graph, arguments))
+
+
+def _step_inputs(types: Sequence[Type]) -> list[Type]:
+    return [types[0], *types[1].members, *types[2:]]
+
+
+@primitive("Iterate", subgraph_inputs=_step_inputs)
+def iterate(
+    state: Type, input: VectorType, *invariants: Type, graph: Graph, reverse: bool = False, remat: bool = False
+) -> Type:
+    """Scans `graph(state, element, *invariants) -> (state, output)`; gives the last state and all outputs.
+
+    `reverse` visits the elements from last to first, and outputs keep their elements' places. `remat` saves
+    memory under `grad` by running the body again in the backward pass, so it must not print.
+    """
+    result = result_of(graph, _step_inputs([state, input, *invariants]))
+    if not isinstance(result, TupleType) or result.names is not None or len(result.elements) != 2:
+        raise GraphError(f"the body must give a plain pair (state, output), got {result}")
+    _require_same_state(state, result.elements[0])
+    if remat and Effect.ORDERED in graph.effects:
+        raise GraphError("remat would repeat the body's prints or stateful ops; remove them, or drop remat")
+    return TupleType((state, VectorType(input.length, result.elements[1])))
+
+
+@iterate.rule("numpy")
+def _iterate(
+    walk: NumpyWalk, state: Value, input: Value, *invariants: Value, graph: Graph, reverse: bool, remat: bool
+) -> Value:
+    outputs = map_arrays(np.array, filled(np, walk.type.elements[1]))
+    run_step = walk.stepper(graph)
+    for step in range(walk.operand_types[1].length)[:: -1 if reverse else 1]:
+        element = map_arrays(lambda array, step=step: array[step], input)
+        state, output = run_step(step, [state, element, *invariants])
+        for stacked, array in zip(arrays_of(outputs), arrays_of(output), strict=True):
+            stacked[step] = array
+    return state, outputs
+
+
+@primitive("Cond", subgraph_inputs=lambda types: types[1:])
+def cond(condition: Bits, *operands: Type, if_true: Graph, if_false: Graph) -> Type:
+    """Runs one of two subgraphs, which give the same type, on the operands. The other has no effect."""
+    _require_scalar_bit(condition, "the condition")
+    first, second = result_of(if_true, operands), result_of(if_false, operands)
+    if not types_agree(first, second):
+        raise GraphError(f"the branches must give the same type, got {first} and {second}")
+    return first
+
+
+@cond.rule("numpy")
+def _cond(walk: NumpyWalk, condition: Array, *operands: Value, if_true: Graph, if_false: Graph) -> Value:
+    run_true, run_false = walk.stepper(if_true), walk.stepper(if_false)
+    return (run_true if condition else run_false)(0, operands)
+
+
+@primitive("WhileLoop", effects=lambda node: Effect.PURE if node.attrs["max_steps"] is None else Effect.FAILS)
+def while_loop(state: Type, *invariants: Type, condition: Graph, body: Graph, max_steps: int | None = None) -> Type:
+    """Replaces the state by `body(state, *invariants)` while `condition(state, *invariants)` is 1.
+
+    Reverse-mode differentiation needs `max_steps`. A loop that would take more steps fails the run.
+    """
+    if max_steps is not None and not 0 <= max_steps < 2**31:
+        raise GraphError(f"max_steps must be from 0 to 2^31 - 1, got {max_steps}")
+    _require_scalar_bit(result_of(condition, [state, *invariants]), "the condition's result")
+    _require_same_state(state, result_of(body, [state, *invariants]))
+    return state
+
+
+def check_finished(walk: Walk, finished: Array, max_steps: int) -> None:
+    walk.check(finished, f"the condition still holds after max_steps={max_steps}; raise max_steps")
+
+
+@while_loop.rule("numpy")
+def _while_loop(
+    walk: NumpyWalk, state: Value, *invariants: Value, condition: Graph, body: Graph, max_steps: int | None
+) -> Value:
+    test, advance = walk.stepper(condition), walk.stepper(body)
+    step = 0
+    while test(step, [state, *invariants]):
+        if max_steps is not None:
+            check_finished(walk, step < max_steps, max_steps)
+        state = advance(step, [state, *invariants])
+        step += 1
+    return state
+
+
+@primitive("Print", effects=Effect.ORDERED)
+def print(input: Type, *, message: str) -> Type:
+    """The operand. Each time it runs, writes the message and the value as a line on standard error."""
+    return input
+
+
+@print.rule("any")
+def _print(walk: Walk, input: Value, *, message: str) -> Value:
+    walk.print(message, input, walk.type)
+    return input
+
+
+@primitive(
+    "Assert",
+    effects=lambda node: Effect.PURE if constant_of(node.operands[0]) else Effect.FAILS,
+    function_name="assert_",
+)
+def assert_(condition: Bits, input: Type, *, message: str) -> Type:
+    """The second operand. Fails the run if the condition, a scalar bit, is 0, even if nothing uses the result."""
+    _require_scalar_bit(condition, "the condition")
+    return input
+
+
+@assert_.rule("any")
+def _assert(walk: Walk, condition: Array, input: Value, *, message: str) -> Value:
+    walk.check(condition, f"Assertion failed: {message}")
+    return input

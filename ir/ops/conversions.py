@@ -1,0 +1,86 @@
+"""Changing the scalar type: numerically, or between integers and their bits."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ir.dimensions import agree
+from ir.errors import GraphError
+from ir.ops.common import INTEGERS, require_kind, widen
+from ir.registry.signature import Bits, primitive
+from ir.types import ArrayType, ScalarType, Type, bit
+from ir.values import Array, Value, Wide, arrays_of, from_integers, to_integers
+from ir.walk import Walk
+
+
+@primitive("Cast")
+def cast(a: ArrayType, *, scalar_type: ScalarType) -> Type:
+    """Converts each element.
+
+    Integers wrap to a narrower type and round to the nearest float. Floats round toward zero to an integer,
+    stop at its type's limits, and give 0 for NaN. Anything but zero becomes the bit 1.
+    """
+    return a.with_scalar(scalar_type)
+
+
+@cast.rule("numpy")
+def _cast(walk: Walk, a: Value, *, scalar_type: ScalarType) -> Value:
+    source = walk.operand_types[0].scalar
+    if scalar_type is bit:
+        return np.asarray((to_integers(a) if isinstance(a, Wide) else widen(a)) != 0)
+    if source.is_float and scalar_type.is_integer:
+        return _saturate(np.asarray(a, np.float64), scalar_type)
+    if source.bits == 128 and scalar_type.is_float:
+        digits = 53 if scalar_type.bits == 64 else 24
+        rounded = np.vectorize(lambda n: _round_to_digits(n, digits), otypes=[np.float64])(to_integers(a))
+        return rounded.astype(scalar_type.dtype)
+    if 128 in (source.bits, scalar_type.bits):
+        return from_integers(to_integers(a), scalar_type)
+    return np.asarray(widen(a)).astype(scalar_type.dtype)
+
+
+def _round_to_digits(integer: int, digits: int) -> float:
+    """Rounds once, where going through `float` would round twice."""
+    spare = max(abs(integer).bit_length() - digits, 0)
+    kept, dropped = divmod(integer, 1 << spare)
+    return math.ldexp(kept + (2 * dropped + kept % 2 > 1 << spare), spare)
+
+
+def _saturate(floats: Array, scalar: ScalarType) -> Value:
+    above, below = floats >= float(scalar.max + 1), floats <= scalar.min
+    inside = np.where(above | below | np.isnan(floats), 0, floats)
+    integers = np.vectorize(int, otypes=[object])(inside) if scalar.bits == 128 else inside.astype(scalar.dtype)
+    integers[above], integers[below] = scalar.max, scalar.min
+    return from_integers(integers, scalar) if scalar.bits == 128 else integers
+
+
+@primitive("A2B", function_name="a2b")
+def a2b(a: ArrayType) -> Type:
+    """The bits of integers along a new last axis, in two's complement, least significant first."""
+    require_kind(a, INTEGERS)
+    return ArrayType((*a.shape, a.scalar.bits), bit)
+
+
+@a2b.rule("numpy")
+def _a2b(walk: Walk, a: Value) -> Array:
+    words = np.stack(list(arrays_of(a)), axis=-1)
+    little_endian = np.ascontiguousarray(words, words.dtype.newbyteorder("<"))
+    return np.unpackbits(little_endian.view(np.uint8), axis=-1, bitorder="little").view(bool)
+
+
+@primitive("B2A", function_name="b2a")
+def b2a(a: Bits, *, scalar_type: ScalarType) -> Type:
+    """The inverse of `a2b`. The last axis must be exactly as long as the integer type is wide."""
+    if not scalar_type.is_integer:
+        raise GraphError(f"bits convert to an integer type, not to {scalar_type}")
+    if not a.shape or not agree(a.shape[-1], scalar_type.bits):
+        raise GraphError(f"expected a last axis of {scalar_type.bits} bits for {scalar_type}, got {a}")
+    return ArrayType(a.shape[:-1], scalar_type)
+
+
+@b2a.rule("numpy")
+def _b2a(walk: Walk, a: Array, *, scalar_type: ScalarType) -> Value:
+    packed = np.ascontiguousarray(np.packbits(a, axis=-1, bitorder="little"))
+    words: Any = packed.view(scalar_type.dtype.newbyteorder("<")).astype(scalar_type.dtype)
+    return Wide(words[..., 0], words[..., 1], scalar_type.is_signed) if scalar_type.bits == 128 else words[..., 0]

@@ -1,0 +1,81 @@
+"""Random draws. Each node draws afresh on each run and each step, from the `key=` of the call.
+
+One rule turns the backend's random words into numbers, so both engines draw the same for one key.
+"""
+
+import math
+
+import ml_dtypes
+import numpy as np
+
+from ir.dimensions import broadcast
+from ir.errors import GraphError
+from ir.node import Node
+from ir.ops.common import FLOATS, constant_of, require_kind, widen
+from ir.registry.operation import Effect
+from ir.registry.signature import Dims, primitive
+from ir.types import ArrayType, ScalarType, Type, bit, f32, f64
+from ir.values import Array
+from ir.walk import Walk
+
+
+def _unit_interval(walk: Walk, shape: tuple[int, ...], scalar: ScalarType) -> Array:
+    """Uniform on [0, 1), in `f64` for that type and else in `f32`, with no more digits than `scalar` has."""
+    digits = int(ml_dtypes.finfo(scalar.dtype).nmant) + 1
+    if scalar is not f64:
+        return (walk.random_words(walk.next_key(), shape) >> 32 - digits).astype(np.float32) * 2.0**-digits
+    high, low = walk.random_words(walk.next_key(), (2, *shape))
+    return high.astype(np.float64) * 2.0**-32 + (low >> 64 - digits).astype(np.float64) * 2.0**-digits
+
+
+@primitive("RandomUniform", effects=Effect.RANDOM)
+def random_uniform(*, type: ArrayType, low: float = 0.0, high: float = 1.0) -> Type:
+    """Floats uniform from `low` up to, and never reaching, `high`."""
+    require_kind(type, FLOATS)
+    largest = float(ml_dtypes.finfo(type.scalar.dtype).max)
+    if not (-largest <= low < high <= largest and high - low <= largest):
+        raise GraphError(f"expected low < high, finite in {type.scalar}, got {low} and {high}")
+    return type
+
+
+@random_uniform.rule("any")
+def _uniform(walk: Walk, *, type: ArrayType, low: float, high: float) -> Array:
+    dtype = type.scalar.dtype
+    numbers = (_unit_interval(walk, walk.type.shape, type.scalar) * (high - low) + low).astype(dtype)
+    return walk.xp.minimum(numbers, np.nextafter(np.array(high, dtype), np.array(-np.inf, dtype)))
+
+
+@primitive("RandomNormal", effects=Effect.RANDOM)
+def random_normal(*, type: ArrayType, mean: float = 0.0, stddev: float = 1.0) -> Type:
+    """Floats from a normal distribution."""
+    require_kind(type, FLOATS)
+    if not (math.isfinite(mean) and 0 <= stddev < math.inf):
+        raise GraphError(f"expected a finite mean and a finite stddev from 0 up, got {mean} and {stddev}")
+    return type
+
+
+@random_normal.rule("any")
+def _normal(walk: Walk, *, type: ArrayType, mean: float, stddev: float) -> Array:
+    radius, angle = _unit_interval(walk, (2, *walk.type.shape), f64 if type.scalar is f64 else f32)
+    standard = walk.xp.sqrt(-2 * walk.xp.log1p(-radius)) * walk.xp.cos(2 * math.pi * angle)  # Box and Muller.
+    return (standard * stddev + mean).astype(type.scalar.dtype)
+
+
+def _bernoulli_effects(node: Node) -> Effect:
+    known = constant_of(node.operands[0])
+    is_valid = known is not None and np.all((widen(known) >= 0) & (widen(known) <= 1))
+    return Effect.RANDOM if is_valid else Effect.RANDOM | Effect.FAILS
+
+
+@primitive("RandomBernoulli", effects=_bernoulli_effects)
+def random_bernoulli(p: ArrayType, *, shape: Dims = ()) -> Type:
+    """Bits that are 1 with probability `p`, which broadcasts with `shape`. A `p` outside 0 to 1 fails the run."""
+    require_kind(p, FLOATS)
+    return ArrayType(broadcast(p.shape, shape), bit)
+
+
+@random_bernoulli.rule("any")
+def _bernoulli(walk: Walk, p: Array, *, shape: Dims) -> Array:
+    p = widen(p)
+    walk.check((p >= 0) & (p <= 1), "a probability is not between 0 and 1")
+    return _unit_interval(walk, walk.type.shape, f64 if p.dtype == np.float64 else f32) < p

@@ -1,0 +1,54 @@
+"""Elementwise functions of floats. Outside its domain each gives NaN."""
+
+import math
+
+import numpy as np
+
+from ir.ops.arithmetic import binary, unary
+from ir.ops.common import FLOATS, NUMBERS
+from ir.registry.signature import primitive
+from ir.types import Type
+from ir.values import Array
+
+
+def _sigmoid(x: Array) -> Array:
+    small = np.exp(-np.abs(x))
+    return np.where(x >= 0, 1, small) / (1 + small)
+
+
+exp = unary("Exp", "`e ** a`.", FLOATS, np.exp)
+expm1 = unary("Expm1", "`exp(a) - 1`, accurate near 0.", FLOATS, np.expm1)
+log = unary("Log", "The natural logarithm.", FLOATS, np.log)
+log1p = unary("Log1p", "`log(1 + a)`, accurate near 0.", FLOATS, np.log1p)
+sqrt = unary("Sqrt", "The square root.", FLOATS, np.sqrt)
+rsqrt = unary("Rsqrt", "`1 / sqrt(a)`.", FLOATS, lambda x: 1 / np.sqrt(x))
+sin = unary("Sin", "The sine of radians.", FLOATS, np.sin)
+cos = unary("Cos", "The cosine of radians.", FLOATS, np.cos)
+tan = unary("Tan", "The tangent of radians.", FLOATS, np.tan)
+asin = unary("Asin", "The inverse sine.", FLOATS, np.arcsin)
+acos = unary("Acos", "The inverse cosine.", FLOATS, np.arccos)
+atan = unary("Atan", "The inverse tangent.", FLOATS, np.arctan)
+atan2 = binary("Atan2", "The angle of the point with ordinate `a` and abscissa `b`.", FLOATS, np.arctan2)
+sinh = unary("Sinh", "The hyperbolic sine.", FLOATS, np.sinh)
+cosh = unary("Cosh", "The hyperbolic cosine.", FLOATS, np.cosh)
+tanh = unary("Tanh", "The hyperbolic tangent.", FLOATS, np.tanh)
+asinh = unary("Asinh", "The inverse hyperbolic sine.", FLOATS, np.arcsinh)
+acosh = unary("Acosh", "The inverse hyperbolic cosine.", FLOATS, np.arccosh)
+atanh = unary("Atanh", "The inverse hyperbolic tangent.", FLOATS, np.arctanh)
+erf = unary("Erf", "The error function.", FLOATS, np.vectorize(math.erf, otypes=[np.float64]))
+sigmoid = unary("Sigmoid", "`1 / (1 + exp(-a))`, safe from overflow.", FLOATS, _sigmoid)
+relu = unary(
+    "Relu", "`maximum(a, 0)`, with a gradient of 0 at 0. Takes integers too.", NUMBERS, lambda x: np.maximum(x, 0)
+)
+floor = unary("Floor", "Rounds down.", FLOATS, np.floor)
+ceil = unary("Ceil", "Rounds up.", FLOATS, np.ceil)
+round = unary("Round", "Rounds to the nearest integer, ties to even.", FLOATS, np.rint)
+
+
+@primitive("StopGradient")
+def stop_gradient(a: Type) -> Type:
+    """The operand, of any type, as a constant for differentiation."""
+    return a
+
+
+stop_gradient.rule("numpy")(lambda walk, a: a)

@@ -1,0 +1,59 @@
+"""Matrix products. Integers wrap, and on bits a sum is a parity."""
+
+import math
+
+import numpy as np
+
+from ir.dimensions import broadcast, merge, sizes
+from ir.node import Node
+from ir.ops.common import broadcast_type, common_scalar, require_rank, widen
+from ir.registry.signature import composite, primitive
+from ir.types import ArrayType, Type, bit
+from ir.values import Value, Wide, from_integers, to_integers
+from ir.walk import Walk
+
+
+def _contract(a: ArrayType, b: ArrayType) -> None:
+    common_scalar(a, b)
+    merge([a.shape[-1], b.shape[-2 if b.rank > 1 else 0]], "inner sizes")
+
+
+@primitive("Matmul")
+def matmul(a: ArrayType, b: ArrayType) -> Type:
+    """`numpy.matmul`: batch axes broadcast, and an operand of rank 1 counts as a row or a column."""
+    require_rank(a, 1)
+    require_rank(b, 1)
+    _contract(a, b)
+    columns = b.shape[-1:] if b.rank > 1 else ()
+    return a.with_shape(broadcast(a.shape[:-2], b.shape[:-2]) + a.shape[-2:-1] + columns)
+
+
+@matmul.rule("numpy")
+def _matmul(walk: Walk, a: Value, b: Value) -> Value:
+    scalar = walk.type.scalar
+    if isinstance(a, Wide):
+        product = np.matmul(to_integers(a), to_integers(b)) if a.shape[-1] else np.zeros(walk.type.shape, object)
+        return from_integers(product, scalar)
+    if scalar is bit:
+        return np.asarray(np.matmul(a.astype(np.uint8), b.astype(np.uint8)) & 1, bool)
+    return np.asarray(np.matmul(widen(a), widen(b)), scalar.dtype)
+
+
+@primitive("Dot")
+def dot(a: ArrayType, b: ArrayType) -> Type:
+    """`numpy.dot`: contracts the last axis of `a` with the second-to-last of `b`. A scalar just multiplies."""
+    if not a.shape or not b.shape:
+        return broadcast_type(a, b)
+    _contract(a, b)
+    return a.with_shape(a.shape[:-1] + (b.shape[:-2] + b.shape[-1:] if b.rank > 1 else ()))
+
+
+@composite(dot)
+def _dot(a: Node, b: Node) -> Node:
+    if not a.shape or not b.shape:
+        return a * b
+    if (rank := len(b.shape)) <= 2:
+        return a @ b
+    *batch, inner, columns = sizes(b.shape)
+    matrix = b.permute_axes([rank - 2, *range(rank - 2), rank - 1]).reshape([inner, math.prod(batch) * columns])
+    return (a @ matrix).reshape([*a.shape[:-1], *batch, columns])

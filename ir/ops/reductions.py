@@ -1,0 +1,173 @@
+"""Reductions over axes. `axes=None` means all of them, and an empty list none. Nothing widens."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ir.dimensions import normalize_axes, normalize_axis, sizes
+from ir.errors import GraphError
+from ir.node import Node
+from ir.ops.common import ANY, FLOATS, Kinds, require_kind, widen
+from ir.registry.op import Op
+from ir.registry.signature import Bits, Ints, composite, primitive
+from ir.types import ArrayType, ScalarType, Type, bit, f32, i32
+from ir.values import Array, Value, Wide, from_integers, to_integers
+from ir.walk import Walk
+
+
+def reduced_type(a: ArrayType, axes: Ints | None, keepdims: bool, *, needs_elements: bool = False) -> ArrayType:
+    reduced = normalize_axes(axes, a.rank)
+    if needs_elements and 0 in (a.shape[axis] for axis in reduced):
+        raise GraphError(f"cannot reduce an empty axis of {a}, since no element could be the answer")
+    if keepdims:
+        return a.with_shape(1 if axis in reduced else dim for axis, dim in enumerate(a.shape))
+    return a.with_shape(dim for axis, dim in enumerate(a.shape) if axis not in reduced)
+
+
+def _fold(function: Callable[[Array], Any], a: Value, scalar: ScalarType) -> Value:
+    if isinstance(a, Wide):
+        return from_integers(function(to_integers(a)), scalar)
+    return np.asarray(function(np.asarray(widen(a)))).astype(scalar.dtype, copy=False)
+
+
+def _reduction(name: str, doc: str, kinds: Kinds, ufunc: np.ufunc | None, **options: Any) -> Op:
+    def type_rule(a: ArrayType, *, axes: Ints | None = None, keepdims: bool = False) -> Type:
+        require_kind(a, kinds)
+        return reduced_type(a, axes, keepdims, needs_elements=ufunc in (np.maximum, np.minimum))
+
+    def meaning(walk: Walk, a: Value, *, axes: Ints | None, keepdims: bool) -> Value:
+        assert ufunc is not None
+        combine = np.bitwise_xor if ufunc is np.add and walk.type.scalar is bit else ufunc
+        axes = normalize_axes(axes, len(a.shape))
+        return _fold(lambda x: combine.reduce(x, axes, x.dtype, keepdims=keepdims), a, walk.type.scalar)
+
+    op = primitive(name, doc=doc, **options)(type_rule)
+    if ufunc is not None:
+        op.rule("numpy")(meaning)
+    return op
+
+
+_TIES = "NaN propagates, tied elements share the gradient equally, and an empty axis is refused."
+sum = _reduction("Sum", "The sum: the parity for bits, and 0 for no elements.", ANY, np.add)
+prod = _reduction("Prod", "The product, and 1 for no elements.", ANY, np.multiply)
+max = _reduction("ReduceMax", f"The largest element. {_TIES}", ANY, np.maximum, function_name="max")
+min = _reduction("ReduceMin", f"The smallest element. {_TIES}", ANY, np.minimum, function_name="min")
+mean = _reduction("Mean", "The mean of floats, and NaN for no elements.", FLOATS, None)
+var = _reduction("Var", "The variance of floats, dividing by their number.", FLOATS, None)
+logsumexp = _reduction("Logsumexp", "`log(sum(exp(a)))`, safe from overflow.", FLOATS, None)
+
+
+def in_f32(build: Callable[..., Node]) -> Callable[..., Node]:
+    """Makes a composite's body compute half-precision operands in `f32`, and round once at the end."""
+
+    def widened(*operands: Node, **attrs: Any) -> Node:
+        scalar = operands[0].scalar
+        if not scalar.is_float or scalar.bits > 16:
+            return build(*operands, **attrs)
+        return build(*(x.cast(f32) if x.scalar is scalar else x for x in operands), **attrs).cast(scalar)
+
+    return widened
+
+
+@composite(mean)
+@in_f32
+def _mean(a: Node, *, axes: Ints | None, keepdims: bool) -> Node:
+    terms = math.prod(sizes(a.shape)[axis] for axis in normalize_axes(axes, len(a.shape)))
+    return sum(a, axes, keepdims) / float(terms)
+
+
+@composite(var)
+@in_f32
+def _var(a: Node, *, axes: Ints | None, keepdims: bool) -> Node:
+    return mean((a - mean(a, axes, True)).square(), axes, keepdims)
+
+
+def finite_peak(a: Node, axes: Ints | None) -> Node:
+    """What to subtract before `exp` so that it cannot overflow."""
+    if 0 in a.shape:
+        return a.graph.zeros(reduced_type(a.array_type, axes, True))
+    peak = max(a.stop_gradient(), axes, True)
+    return peak.is_finite().where(peak, 0)
+
+
+@composite(logsumexp)
+@in_f32
+def _logsumexp(a: Node, *, axes: Ints | None, keepdims: bool) -> Node:
+    peak = finite_peak(a, axes)
+    return (sum((a - peak).exp(), axes, True).log() + peak).reshape(reduced_type(a.array_type, axes, keepdims))
+
+
+def _along_axis(name: str, doc: str) -> Op:
+    def type_rule(a: ArrayType, *, axis: int = -1) -> Type:
+        require_kind(a, FLOATS)
+        normalize_axis(axis, a.rank)
+        return a
+
+    return primitive(name, doc=doc)(type_rule)
+
+
+softmax = _along_axis("Softmax", "`exp(a)` scaled to sum to 1 along an axis, safe from overflow.")
+log_softmax = _along_axis("LogSoftmax", "`log(softmax(a))`, safe from overflow and underflow.")
+
+
+@composite(softmax)
+@in_f32
+def _softmax(a: Node, *, axis: int) -> Node:
+    weights = (a - finite_peak(a, (axis,))).exp()
+    return weights / sum(weights, axis, True)
+
+
+@composite(log_softmax)
+@in_f32
+def _log_softmax(a: Node, *, axis: int) -> Node:
+    shifted = a - finite_peak(a, (axis,))
+    return shifted - sum(shifted.exp(), axis, True).log()
+
+
+@primitive("All")
+def all(a: Bits, *, axes: Ints | None = None, keepdims: bool = False) -> Type:
+    """Whether every bit is 1."""
+    return reduced_type(a, axes, keepdims)
+
+
+@primitive("Any")
+def any(a: Bits, *, axes: Ints | None = None, keepdims: bool = False) -> Type:
+    """Whether some bit is 1."""
+    return reduced_type(a, axes, keepdims)
+
+
+all.rule("any")(lambda walk, a, *, axes, keepdims: walk.xp.all(a, axes, keepdims=keepdims))
+any.rule("any")(lambda walk, a, *, axes, keepdims: walk.xp.any(a, axes, keepdims=keepdims))
+
+
+def _position(name: str, word: str, find: Callable[..., Any]) -> Op:
+    def type_rule(a: ArrayType, *, axis: int, keepdims: bool = False) -> Type:
+        return reduced_type(a, (axis,), keepdims, needs_elements=True).with_scalar(i32)
+
+    def meaning(walk: Walk, a: Value, *, axis: int, keepdims: bool) -> Array:
+        elements = to_integers(a) if isinstance(a, Wide) else widen(a)
+        return np.asarray(find(elements, axis, keepdims=keepdims), np.int32)
+
+    doc = f"The position, as `i32`, of the first NaN along an axis, or else of the first {word} element."
+    op = primitive(name, doc=doc)(type_rule)
+    op.rule("numpy")(meaning)
+    return op
+
+
+argmax = _position("Argmax", "largest", np.argmax)
+argmin = _position("Argmin", "smallest", np.argmin)
+
+
+@primitive("CumSum")
+def cum_sum(a: ArrayType, *, axis: int) -> Type:
+    """Inclusive prefix sums along an axis."""
+    normalize_axis(axis, a.rank)
+    return a
+
+
+@cum_sum.rule("numpy")
+def _cum_sum(walk: Walk, a: Value, *, axis: int) -> Value:
+    combine = np.bitwise_xor if walk.type.scalar is bit else np.add
+    return _fold(lambda x: combine.accumulate(x, axis, x.dtype), a, walk.type.scalar)

@@ -1,0 +1,311 @@
+"""Types: scalars and arrays (the leaves), vectors, tuples and named tuples."""
+
+from __future__ import annotations
+
+import json
+import operator
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, TypeGuard
+
+import ml_dtypes
+import numpy as np
+
+from ir.errors import GraphError, brief, suggest
+
+Dim = int | str | None
+"""A size, a name such as "batch", or unknown."""
+Shape = tuple[Dim, ...]
+
+MAX_TYPE_DEPTH = 64
+MAX_TYPE_PARTS = 1_000_000
+_PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+def is_size(dim: Dim) -> TypeGuard[int]:
+    return dim is not None and not isinstance(dim, str)
+
+
+def quote(name: str) -> str:
+    """A name as the text form writes it: bare if it is a plain word, else as a JSON string."""
+    return name if _PLAIN_NAME.fullmatch(name) else json.dumps(name, ensure_ascii=not name.isprintable())
+
+
+def format_dim(dim: Dim) -> str:
+    return "?" if dim is None else quote(dim) if isinstance(dim, str) else str(dim)
+
+
+def format_shape(shape: Iterable[Dim]) -> str:
+    return f"[{','.join(map(format_dim, shape))}]"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ScalarType:
+    """The type of one element. `f32[2, 3]` is short for `array_type([2, 3], f32)`."""
+
+    name: str
+    kind: Literal["bit", "unsigned", "signed", "float"]
+    bits: int
+    dtype: np.dtype[Any]
+    """How elements are stored. A 128-bit integer is two arrays of this dtype."""
+
+    __iter__ = None  # `__getitem__` would otherwise make this an endless sequence.
+
+    def __getitem__(self, shape: Dim | Shape) -> ArrayType:
+        return array_type(shape if isinstance(shape, tuple | list) else [shape], self)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> str:
+        return self.name  # Scalar types compare by identity, so a copy must be the same object.
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "float"
+
+    @property
+    def is_integer(self) -> bool:
+        """True from 8 to 128 bits; `bit` is not an integer type."""
+        return self.kind in ("signed", "unsigned")
+
+    @property
+    def is_signed(self) -> bool:
+        return self.kind == "signed"
+
+    @property
+    def min(self) -> int:
+        return -(1 << self.bits - 1) if self.is_signed else 0
+
+    @property
+    def max(self) -> int:
+        return (1 << self.bits - self.is_signed) - 1
+
+
+def _integer_pair(bits: int) -> tuple[ScalarType, ScalarType]:
+    unsigned = np.dtype(f"uint{min(bits, 64)}")
+    signed = unsigned if bits == 128 else np.dtype(f"int{bits}")
+    return ScalarType(f"u{bits}", "unsigned", bits, unsigned), ScalarType(f"i{bits}", "signed", bits, signed)
+
+
+bit = ScalarType("bit", "bit", 1, np.dtype(bool))
+u8, i8 = _integer_pair(8)
+u16, i16 = _integer_pair(16)
+u32, i32 = _integer_pair(32)
+u64, i64 = _integer_pair(64)
+u128, i128 = _integer_pair(128)
+f16 = ScalarType("f16", "float", 16, np.dtype(np.float16))
+bf16 = ScalarType("bf16", "float", 16, np.dtype(ml_dtypes.bfloat16))
+f32 = ScalarType("f32", "float", 32, np.dtype(np.float32))
+f64 = ScalarType("f64", "float", 64, np.dtype(np.float64))
+
+SCALAR_TYPES = {s.name: s for s in (bit, u8, i8, u16, i16, u32, i32, u64, i64, u128, i128, f16, bf16, f32, f64)}
+SCALAR_OF_DTYPE = {s.dtype: s for s in SCALAR_TYPES.values() if s.bits < 128}
+
+
+@dataclass(frozen=True, repr=False)
+class Type:
+    """The type of a node. Equality is structural, and includes field names and their order."""
+
+    _depth: int = field(default=0, init=False, compare=False)
+    _parts: int = field(default=1, init=False, compare=False)
+
+    @property
+    def members(self) -> tuple[Type, ...]:
+        """The types directly inside this one. A vector has one, whatever its length."""
+        return ()
+
+    def leaves(self, outer: Shape = ()) -> Iterator[ArrayType]:
+        """The arrays that store a value, depth first. Each enclosing vector adds a leading axis."""
+        for member in self.members:
+            yield from member.leaves(outer)
+
+    def map(self, on_dim: Callable[[Dim], Dim], on_scalar: Callable[[ScalarType], ScalarType]) -> Type:
+        """The same structure with other dimensions and scalar types."""
+        raise NotImplementedError
+
+    @cached_property
+    def is_concrete(self) -> bool:
+        """Whether every dimension and length is a size."""
+        return all(member.is_concrete for member in self.members)
+
+    @cached_property
+    def widest(self) -> int:
+        """The width in bits of the widest scalar type inside."""
+        return max((member.widest for member in self.members), default=0)
+
+    def _measure(self) -> None:
+        """Refuses a type so large that walking it would exhaust the stack or take minutes."""
+        depth = 1 + max((member._depth for member in self.members), default=0)
+        parts = 1 + sum(member._parts for member in self.members)
+        if depth > MAX_TYPE_DEPTH:
+            raise GraphError(f"a type may nest at most {MAX_TYPE_DEPTH} levels deep; flatten its tuples")
+        if parts > MAX_TYPE_PARTS:
+            raise GraphError(f"a type may have at most {MAX_TYPE_PARTS} parts; use a vector or an array")
+        object.__setattr__(self, "_depth", depth)
+        object.__setattr__(self, "_parts", parts)
+
+
+@dataclass(frozen=True, repr=False)
+class ArrayType(Type):
+    """A leaf: an array, or a scalar when the shape is empty."""
+
+    shape: Shape
+    scalar: ScalarType
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def with_shape(self, shape: Iterable[Dim]) -> ArrayType:
+        return ArrayType(tuple(shape), self.scalar)
+
+    def with_scalar(self, scalar: ScalarType) -> ArrayType:
+        return ArrayType(self.shape, scalar)
+
+    def leaves(self, outer: Shape = ()) -> Iterator[ArrayType]:
+        yield self.with_shape(outer + self.shape) if outer else self
+
+    def map(self, on_dim: Callable[[Dim], Dim], on_scalar: Callable[[ScalarType], ScalarType]) -> ArrayType:
+        return ArrayType(tuple(map(on_dim, self.shape)), on_scalar(self.scalar))
+
+    @cached_property
+    def is_concrete(self) -> bool:
+        return all(map(is_size, self.shape))
+
+    @cached_property
+    def widest(self) -> int:
+        return self.scalar.bits
+
+    def __repr__(self) -> str:
+        return self.scalar.name + (format_shape(self.shape) if self.shape else "")
+
+
+@dataclass(frozen=True, repr=False)
+class VectorType(Type):
+    length: Dim
+    element: Type
+
+    def __post_init__(self) -> None:
+        self._measure()
+
+    @property
+    def members(self) -> tuple[Type, ...]:
+        return (self.element,)
+
+    def leaves(self, outer: Shape = ()) -> Iterator[ArrayType]:
+        return self.element.leaves((*outer, self.length))
+
+    def map(self, on_dim: Callable[[Dim], Dim], on_scalar: Callable[[ScalarType], ScalarType]) -> VectorType:
+        return VectorType(on_dim(self.length), self.element.map(on_dim, on_scalar))
+
+    @cached_property
+    def is_concrete(self) -> bool:
+        return is_size(self.length) and self.element.is_concrete
+
+    def __repr__(self) -> str:
+        return f"vec({format_dim(self.length)},{self.element})"
+
+
+@dataclass(frozen=True, repr=False)
+class TupleType(Type):
+    """A tuple, or a named tuple when `names` is not None."""
+
+    elements: tuple[Type, ...]
+    names: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.names is not None and len(set(self.names)) != len(self.names):
+            repeated = next(name for i, name in enumerate(self.names) if name in self.names[:i])
+            raise GraphError(f"field names must be distinct, but {repeated!r} is repeated")
+        self._measure()
+
+    @property
+    def members(self) -> tuple[Type, ...]:
+        return self.elements
+
+    @cached_property
+    def fields(self) -> dict[str, Type]:
+        """The members by name; empty for a plain tuple."""
+        return dict(zip(self.names or (), self.elements, strict=False))
+
+    def position(self, name: str) -> int:
+        if self.names is None or name not in self.fields:
+            raise GraphError(f"{self} has no field {name!r}{suggest(name, self.fields)}")
+        return self.names.index(name)
+
+    def map(self, on_dim: Callable[[Dim], Dim], on_scalar: Callable[[ScalarType], ScalarType]) -> TupleType:
+        return TupleType(tuple(element.map(on_dim, on_scalar) for element in self.elements), self.names)
+
+    def __repr__(self) -> str:
+        if self.names is not None:
+            return "{" + ", ".join(f"{quote(name)}: {member}" for name, member in self.fields.items()) + "}"
+        return f"({', '.join(map(str, self.elements))}{',' if len(self.elements) == 1 else ''})"
+
+
+def as_dim(dim: Any) -> Dim:
+    if dim is None or (isinstance(dim, str) and dim):
+        return dim
+    if isinstance(dim, int | np.integer) and not isinstance(dim, bool) and dim >= 0:
+        return operator.index(dim)
+    raise GraphError(f"a dimension must be a size from 0 up, a name or None, got {brief(dim)}")
+
+
+def as_scalar(scalar: Any) -> ScalarType:
+    if isinstance(scalar, ArrayType) and not scalar.shape:
+        return scalar.scalar
+    if not isinstance(scalar, ScalarType):
+        raise GraphError(f"expected a scalar type such as ir.f32 or ir.i64, got {brief(scalar)}")
+    return scalar
+
+
+def as_type(given: Any) -> Type:
+    """Accepts a bare scalar type such as `i32` wherever a type is wanted."""
+    if isinstance(given, ScalarType):
+        return ArrayType((), given)
+    if not isinstance(given, Type):
+        raise GraphError(f"expected a type such as ir.array_type([2, 3], ir.f32), got {brief(given)}")
+    return given
+
+
+def as_items(given: Any, what: str) -> list[Any]:
+    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
+        raise GraphError(f"expected a list of {what}, got {brief(given)}")
+    return list(given)
+
+
+def as_pairs(given: Any, what: str) -> list[tuple[str, Any]]:
+    """Named things, given as a mapping or as a list of pairs."""
+    pairs = list(given.items()) if isinstance(given, Mapping) else as_items(given, f"(name, {what}) pairs")
+    for pair in pairs:
+        if not (isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[0], str)):
+            raise GraphError(f"expected a (name, {what}) pair, got {brief(pair)}")
+    return [(name, item) for name, item in pairs]
+
+
+def scalar_type(st: ScalarType) -> ArrayType:
+    """The type of a single element."""
+    return ArrayType((), as_scalar(st))
+
+
+def array_type(shape: Iterable[Dim], st: ScalarType) -> ArrayType:
+    """An array. Each dimension is a size, a name or None (unknown); an empty shape gives a scalar."""
+    return ArrayType(tuple(map(as_dim, as_items(shape, "dimensions"))), as_scalar(st))
+
+
+def vector_type(n: Dim, t: Type | ScalarType) -> VectorType:
+    """`n` values of type `t`."""
+    return VectorType(as_dim(n), as_type(t))
+
+
+def tuple_type(elements: Iterable[Type | ScalarType]) -> TupleType:
+    """A fixed sequence of values of any types."""
+    return TupleType(tuple(map(as_type, as_items(elements, "types"))))
+
+
+def named_tuple_type(elements: Iterable[tuple[str, Type | ScalarType]] | Mapping[str, Type | ScalarType]) -> TupleType:
+    """A tuple whose members have distinct names, from (name, type) pairs or a dict."""
+    pairs = as_pairs(elements, "type")
+    return TupleType(tuple(as_type(member) for _, member in pairs), tuple(name for name, _ in pairs))
