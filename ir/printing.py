@@ -6,26 +6,35 @@ from typing import Any
 
 import numpy as np
 
-from ir.dimensions import size
+from ir.dimensions import size, sizes
 from ir.types import ArrayType, TupleType, Type, VectorType
-from ir.values import Value, map_arrays, to_integers
+from ir.values import Value, to_integers
 
 
 def typed_json(value: Value, of: Type) -> dict[str, Any]:
     """CipherCore's TypedValue for a value of a concrete type, with bits as 0 and 1."""
+    return _typed_items(value, of, 1)[0]
+
+
+def _typed_items(value: Value, of: Type, copies: int) -> list[dict[str, Any]]:
+    """One item for each of the `copies` values that the enclosing vectors hold, converting each leaf once."""
+    if not copies:
+        return []
     if isinstance(of, ArrayType):
         numbers = np.asarray(value).astype(np.float64) if of.scalar.is_float else to_integers(value)
-        return {"kind": "array" if of.shape else "scalar", "type": of.scalar.name, "value": numbers.tolist()}
+        kind, rows = "array" if of.shape else "scalar", numbers.reshape(copies, *sizes(of.shape)).tolist()
+        return [{"kind": kind, "type": of.scalar.name, "value": row} for row in rows]
     if isinstance(of, VectorType):
-        stacked = map_arrays(np.asarray, value)
-        elements = (map_arrays(lambda array, i=i: array[i], stacked) for i in range(size(of.length)))
-        return {"kind": "vector", "value": [typed_json(element, of.element) for element in elements]}
+        length = size(of.length)
+        elements = _typed_items(value, of.element, copies * length)
+        return [{"kind": "vector", "value": elements[i * length : (i + 1) * length]} for i in range(copies)]
     assert isinstance(of, TupleType)
-    members = list(map(typed_json, value, of.elements))
-    if of.names is None:
-        return {"kind": "tuple", "value": members}
-    fields = [{"name": name, "value": member} for name, member in zip(of.names, members, strict=True)]
-    return {"kind": "named tuple", "value": fields}
+    columns = [_typed_items(*member, copies) for member in zip(value, of.elements, strict=True)]
+    if of.names is not None:
+        named = zip(of.names, columns, strict=True)
+        columns = [[{"name": name, "value": member} for member in column] for name, column in named]
+    kind = "tuple" if of.names is None else "named tuple"
+    return [{"kind": kind, "value": [column[i] for column in columns]} for i in range(copies)]
 
 
 def print_value(message: str, value: Value, of: Type) -> None:
