@@ -45,7 +45,8 @@ def expand_slice(elements: tuple[SliceElement, ...], rank: int) -> list[int | sl
 
 def _sliced_dim(dim: Dim, element: slice) -> Dim:
     if isinstance(dim, int):
-        return len(range(*element.indices(dim)))
+        start, stop, step = element.indices(dim)
+        return max(0, -((start - stop) // step))  # `len` of a range overflows from 2^63.
     takes_all = element.stop is None and (element.start, element.step or 1) in ((None, 1), (0, 1), (None, -1))
     return dim if takes_all else None
 
