@@ -22,7 +22,7 @@ def parse(text: str | bytes | bytearray, what: str) -> Json:
 
 
 def compact(data: Json) -> str:
-    return json.dumps(data, separators=(",", ":"), ensure_ascii=False)
+    return json.dumps(data, separators=(",", ":"))
 
 
 def wrap(data: Json) -> Json:

@@ -87,7 +87,8 @@ class _Decoder:
     def _tuple(self, rows: list[Json], of: TupleType, outer: tuple[int, ...], where: Locator) -> Any:
         length, members, _ = self._descend(rows, len(of.elements), of, where)
         values = []
-        for position, (key, member) in enumerate(zip(of.names or range(length), of.elements, strict=True)):
+        for position, member in enumerate(of.elements):
+            key = position if of.names is None else of.names[position]
             column, inner = members[position::length], _member_locator(where, key)
             if isinstance(key, str):
                 column = _fields(column, key, where)
