@@ -20,9 +20,7 @@ def main() -> int:
     parser.add_argument("--strict", action="store_true", help="exit with 1 if a target is missed")
     options = parser.parse_args()
 
-    imported = (
-        importlib.import_module(f"benchmarks.{name}") for name in options.modules or names if name in names
-    )
+    imported = (importlib.import_module(f"benchmarks.{name}") for name in options.modules or names if name in names)
     modules = {module.__name__.rpartition(".")[2]: module for module in imported if hasattr(module, "rows")}
     if unknown := [name for name in options.modules if name not in modules]:
         parser.error(f"no benchmark module named {', '.join(unknown)}")

@@ -51,9 +51,7 @@ def i128_matmul(size: int) -> Race:
     product = lower.compile(ir.trace(lambda x, y: x @ y, matrix, matrix))
 
     def check(ours: Any, narrow: Array) -> None:
-        assert_equal(
-            np.array(ours.tolist(), object) % 2**64, np.asarray(narrow).view(np.uint64).astype(object)
-        )
+        assert_equal(np.array(ours.tolist(), object) % 2**64, np.asarray(narrow).view(np.uint64).astype(object))
 
     peer = Peer("our i64", _product(ir.i64, a, b), 1 / 5, check)
     return Race(f"i128 matmul {size}x{size}x{size}", functools.partial(product, *wide), [peer])

@@ -11,6 +11,8 @@ from jax import Array, lax
 from lower.kernels import limbs, residues
 from lower.kernels.limbs import Words
 
+# JAX 0.10 spends about 10 ms compiling each integer dot, and a tenth of that on a sum of products.
+MAX_TINY_SIDE = 16
 # By bit width, the least m, k and n at which a tuned product beats the plain one on a CPU. Limbs repay the
 # cost of cutting and summing them only when each is used many times.
 MIN_SIDES = {8: (4, 32, 16), 16: (4, 32, 16), 32: (2, 4, 2), 64: (4, 64, 64), 128: (16, 64, 32)}
@@ -42,6 +44,14 @@ def matmul128(a_low: Array, a_high: Array, b_low: Array, b_high: Array) -> tuple
 
 @jax.jit
 def _integer_matmul(a: Array, b: Array) -> Array:
+    if jnp.issubdtype(a.dtype, jnp.signedinteger) and _is_skinny(a, b):
+        # Changing sign copies each operand and the result, which costs more than a skinny product. A dot
+        # of this size is a kernel of its own on a CPU, so no later operation can exploit its overflow.
+        return lax.platform_dependent(a, b, cpu=jnp.matmul, default=_unsigned_matmul)
+    return _unsigned_matmul(a, b)
+
+
+def _unsigned_matmul(a: Array, b: Array) -> Array:
     # XLA assumes that signed integers do not overflow.
     unsigned = np.dtype(f"u{a.dtype.itemsize}")
     (product,) = _ring_matmul((a.astype(unsigned),), (b.astype(unsigned),))
@@ -50,6 +60,8 @@ def _integer_matmul(a: Array, b: Array) -> Array:
 
 def _ring_matmul(a: Words, b: Words) -> Words:
     shape = (*a[0].shape, b[0].shape[-1])
+    if all(isinstance(side, int) and side <= MAX_TINY_SIDE for side in shape[-3:]):
+        return plain_matmul(a, b)
     if not _is_large(shape[-3:], _bits(a)):
         return lax.platform_dependent(a, b, cpu=small_cpu_matmul, default=plain_matmul)
     if not all(isinstance(size, int) for size in shape):
@@ -63,6 +75,14 @@ def _is_large(sides: tuple[int, ...], bits: int) -> bool:
         return False
     sizes = [size if isinstance(size, int) else 1024 for size in sides]
     return math.prod(sizes) >= MIN_MULTIPLICATIONS and all(map(operator.ge, sizes, MIN_SIDES[bits]))
+
+
+def _is_skinny(a: Array, b: Array) -> bool:
+    """Whether there is much to multiply, in a shape that limbs do not suit."""
+    *_, m, k, n = shape = (*a.shape, b.shape[-1])
+    if not all(isinstance(size, int) for size in shape) or _is_large((m, k, n), _bits((a,))):
+        return False
+    return math.prod(shape) >= MIN_MULTIPLICATIONS and k >= 8 and m * n > 1
 
 
 def plain_matmul(a: Words, b: Words) -> Words:

@@ -31,16 +31,12 @@ def residue_matmul(a: Array, b: Array) -> Array:
     def add_residue(sums: tuple[Array, Array], modulus: Modulus) -> tuple[tuple[Array, Array], None]:
         # The barrier stops XLA from hoisting parts of `_residue`, each into a buffer of its own.
         left, right, modulus = lax.optimization_barrier((a, b, modulus))
-        product = jnp.matmul(
-            _residue(left, modulus), _residue(right, modulus), preferred_element_type=np.int32
-        )
+        product = jnp.matmul(_residue(left, modulus), _residue(right, modulus), preferred_element_type=np.int32)
         total, periods = sums
         return (total + product.astype(np.uint64) * modulus.basis, periods + product * modulus.share), None
 
     shape = (*a.shape[:-1], b.shape[-1])
-    (total, periods), _ = lax.scan(
-        add_residue, (jnp.zeros(shape, np.uint64), jnp.zeros(shape, np.float64)), moduli
-    )
+    (total, periods), _ = lax.scan(add_residue, (jnp.zeros(shape, np.uint64), jnp.zeros(shape, np.float64)), moduli)
     # The sum is the product plus a whole number of periods. The product is within a quarter of a period of
     # zero and `periods` is below 2^36, so rounding finds that number with many bits to spare.
     return total - jnp.round(periods).astype(np.int64).astype(np.uint64) * np.uint64(period % 2**64)

@@ -55,9 +55,7 @@ def test_a_popular_probe_key_that_loses_its_first_round():
     keys = table.words[0]
     slots = np.asarray(kernel.slot_of([keys], np.uint32(kernel.HASH_ROUNDS), kernel.count_slots(rows)))
     owners = dict(zip(slots[table.valid], keys[table.valid], strict=True))
-    probe.words[0][::2] = next(
-        keys[row] for row in np.flatnonzero(table.valid) if owners[slots[row]] != keys[row]
-    )
+    probe.words[0][::2] = next(keys[row] for row in np.flatnonzero(table.valid) if owners[slots[row]] != keys[row])
     assert_matches(kernel.last_match(*table, *probe), table, probe)
 
 

@@ -55,7 +55,7 @@ def test_products_wrap(dtype, sizes):
     assert_same(matmul(a, b), expected(a, b))
 
 
-@pytest.mark.parametrize("sizes", [(0, 3, 4), (2, 0, 4), (1, 1, 1), (0, 128, 128, 128)])
+@pytest.mark.parametrize("sizes", [(0, 3, 4), (2, 0, 4), (1, 1, 1), (1, 40, 3), (0, 128, 128, 128)])
 def test_degenerate_sizes(sizes):
     a, b = operands("int64", *sizes)
     assert_same(matmul(a, b), expected(a, b))
@@ -72,12 +72,8 @@ def test_every_variant(variant, bits):
 @pytest.mark.parametrize("scheme", [limbs.double_scheme(64), limbs.double_scheme(128), limbs.byte_scheme(64)])
 def test_extreme_limbs_are_exact_at_the_deepest_chunk(scheme):
     bits, depth = sum(scheme.widths), 2 * scheme.depth
-    lowest = -sum(
-        1 << (offset + width - 1) for offset, width in zip(scheme.offsets, scheme.widths, strict=True)
-    )
-    values = np.array(
-        [[lowest], [lowest - 1], [lowest + sum(1 << offset for offset in scheme.offsets)]], object
-    )
+    lowest = -sum(1 << (offset + width - 1) for offset, width in zip(scheme.offsets, scheme.widths, strict=True))
+    values = np.array([[lowest], [lowest - 1], [lowest + sum(1 << offset for offset in scheme.offsets)]], object)
     a = tuple(np.repeat(word, depth, axis=1) for word in to_words(values, bits))
     product = jax.jit(limbs.limb_matmul, static_argnums=2)(a, tuple(word.T for word in a), scheme)
     assert_same(product, to_words(values @ values.T * depth, bits))
@@ -102,10 +98,20 @@ def test_128_bits():
     assert_same(kernel.matmul128(*to_words(a, 128), *to_words(b, 128)), to_words(a @ b, 128))
 
 
-@pytest.mark.parametrize("size", [1, 128])
+@pytest.mark.parametrize("size", [1, 20, 128])
 def test_overflow_is_visible_to_a_comparison(size):
     a = np.eye(size, dtype=np.int32) * 50_000
     assert_same(jax.jit(lambda x: matmul(x, x) < 0)(a), a > 0)
+
+
+@pytest.mark.parametrize(("shape", "columns"), [((256, 8), 256), ((2**15, 2, 8), 1), ((256, 2048), 1)])
+def test_overflow_in_a_skinny_product_is_visible_too(shape, columns):
+    a = draw(shape, "int64")
+
+    def negative(x, multiply):
+        return multiply(x, x.swapaxes(-1, -2)[..., :columns]) < 0
+
+    assert_same(jax.jit(lambda x: negative(x, matmul))(a), negative(a, np.matmul))
 
 
 def test_half_floats_accumulate_in_single_precision():
