@@ -50,6 +50,15 @@ def to_host(value: Value, of: Type) -> Any:
     return value
 
 
+def from_host(value: Any, of: Type) -> Value:
+    """The inverse of `to_host`, which checks nothing."""
+    if isinstance(of, VectorType):
+        return from_host(value, of.element)
+    if isinstance(of, TupleType):
+        return tuple(map(from_host, value if of.names is None else map(value.get, of.names), of.elements))
+    return value
+
+
 def store_value(given: Any, declared: Type | None = None, where: str = "the value") -> TypedValue:
     """A private copy of a user's value, for a constant or a parameter."""
     if isinstance(given, TypedValue):
@@ -166,7 +175,7 @@ def _read_leaf(given: Any, declared: ArrayType, where: str, xp: Any) -> Value:
         given = _stack(given, where, xp) if all(map(is_traced, given)) else xp.asarray(given)
     if isinstance(given, Wide):
         leaf = _read_wide(given, scalar, where)
-    elif scalar.bits < 128 and hasattr(given, "__array_namespace__") and given.dtype == scalar.dtype:
+    elif scalar.bits < 128 and _is_plain_array(given) and given.dtype == scalar.dtype:
         leaf = given
     elif is_traced(given):
         leaf = _convert_traced(given, scalar, where)
@@ -178,6 +187,11 @@ def _read_leaf(given: Any, declared: ArrayType, where: str, xp: Any) -> Value:
     if len(leaf.shape) != declared.rank:
         raise InputError(f"{where}: expected {declared}, got the shape {format_shape(leaf.shape)}")
     return leaf
+
+
+def _is_plain_array(given: Any) -> bool:
+    """NumPy's or JAX's. Subclasses such as masked arrays and matrices have rules of their own."""
+    return type(given) is np.ndarray or hasattr(given, "aval")
 
 
 def _holds_traced(given: Any) -> bool:

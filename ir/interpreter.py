@@ -13,7 +13,6 @@ from ir.graph import Graph
 from ir.host import read_value, to_host
 from ir.node import Node
 from ir.printing import print_value
-from ir.registry.operation import Effect
 from ir.specialize import is_concrete, specialize
 from ir.types import Type
 from ir.values import Array, TypedValue, Value, map_arrays
@@ -25,12 +24,12 @@ class NumpyWalk(Walk):
     xp = np
 
     def call(self, graph: Graph, inputs: Sequence[Value], composite: Node | None = None) -> Value:
-        key = self.next_key() if Effect.RANDOM in graph.effects else None
+        key = self.key_for(graph)
         return NumpyWalk(key, self.composite if composite is None else composite).run(graph, inputs)
 
     def stepper(self, graph: Graph) -> Callable[[int, Sequence[Value]], Value]:
         """A function that runs a loop's subgraph for a step, with that step folded into the key."""
-        key = self.next_key() if Effect.RANDOM in graph.effects else None
+        key = self.key_for(graph)
 
         def run_step(step: int, inputs: Sequence[Value]) -> Value:
             return NumpyWalk(None if key is None else self.fold(key, step), self.composite).run(graph, inputs)

@@ -6,6 +6,7 @@ from typing import Any
 from ir.errors import UnsupportedError
 from ir.graph import Graph
 from ir.node import Node
+from ir.registry.operation import Effect
 from ir.types import Type
 from ir.values import Array, TypedValue, Value
 
@@ -79,6 +80,10 @@ class Walk:
         """The key of the next node that draws. Only such nodes count, so rewriting others changes no draw."""
         self._draws += 1
         return self.fold(self._key, self._draws - 1)
+
+    def key_for(self, graph: Graph) -> Any:
+        """The key for a subgraph, or None if it draws nothing."""
+        return self.next_key() if Effect.RANDOM in graph.effects else None
 
     # What each backend supplies
 

@@ -106,7 +106,8 @@ def _cond(walk: NumpyWalk, condition: Array, *operands: Value, if_true: Graph, i
     return (run_true if condition else run_false)(0, operands)
 
 
-@primitive("WhileLoop", effects=lambda node: Effect.PURE if node.attrs["max_steps"] is None else Effect.FAILS)
+# A loop without a bound may never end, so it too must stay where it is.
+@primitive("WhileLoop", effects=Effect.FAILS)
 def while_loop(state: Type, *invariants: Type, condition: Graph, body: Graph, max_steps: int | None = None) -> Type:
     """Replaces the state by `body(state, *invariants)` while `condition(state, *invariants)` is 1.
 

@@ -65,9 +65,13 @@ class Op:
         """The attributes that hold graphs, in the order of `add_node`'s graph dependencies."""
         return []
 
+    def map_attributes(self, attrs: Attrs, function: Callable[[Any], Any]) -> dict[str, Any]:
+        """The attributes to check a copy of the node with, after a pass has had its say on each value."""
+        return {name: function(value) for name, value in attrs.items()}
+
     def bind_dimensions(self, attrs: Attrs, bindings: Mapping[str, Dim]) -> dict[str, Any]:
         """The attributes to check the node with again, once names stand for these dimensions."""
-        return {name: substitute(item, bindings) if isinstance(item, Type) else item for name, item in attrs.items()}
+        return self.map_attributes(attrs, lambda item: substitute(item, bindings) if isinstance(item, Type) else item)
 
     def split_arguments(self, args: Sequence[Any], keywords: Attrs) -> tuple[list[Any], Attrs]:
         """Sorts the arguments of a Python call into operands and attributes."""

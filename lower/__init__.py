@@ -1,0 +1,27 @@
+"""Compiles the graphs of `ir` to XLA, as plain JAX functions.
+
+Names load on first use, so that importing the package, or asking the command for help, does not import JAX.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lower.compiler import Compiled, compile
+
+_HOMES = {"Compiled": "lower.compiler", "compile": "lower.compiler"}
+
+__all__ = ["Compiled", "compile"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'lower' has no attribute {name!r}")
+    if name not in _HOMES:
+        return importlib.import_module(f"lower.{name}")
+    globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

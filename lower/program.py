@@ -1,0 +1,50 @@
+"""One concrete graph as a pure JAX function."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+from jax import lax
+
+import lower.rules  # noqa: F401  Importing them gives the ops their lowerings.
+from ir.errors import UnsupportedError
+from ir.graph import Graph
+from ir.host import from_host
+from ir.values import Array, TypedValue, Value
+from lower.status import CheckTable
+from lower.walk import JaxWalk, Lowering
+
+MAX_BAKED_ELEMENTS = 1024
+"""Larger constants are arguments, since XLA folds baked-in ones slowly."""
+
+
+class Program:
+    def __init__(self, graph: Graph, precision: lax.Precision, checks: CheckTable | None) -> None:
+        self.graph = graph
+        self.large_constants = _large_constants(graph)
+        self._precision = precision
+        self._checks = checks
+        self.jitted = jax.jit(self.run)
+
+    def run(
+        self, parameters: Mapping[str, Value], constants: Sequence[Value], key: Array | None, inputs: Sequence[Any]
+    ) -> tuple[Value, Array | None]:
+        """The output and the status, which is None without checks. Inputs come as users hold them."""
+        by_id = {id(stored): value for stored, value in zip(self.large_constants, constants, strict=True)}
+        lowering = Lowering(self._precision, self._checks, by_id)
+        walk = JaxWalk(lowering, key, None)
+        values = [from_host(given, node.type) for given, node in zip(inputs, self.graph.inputs, strict=True)]
+        try:
+            result = walk.run(self.graph, values, parameters)
+        except RecursionError:
+            raise UnsupportedError(
+                f"{self.graph.describe()} nests its subgraphs too deeply to lower; inline some calls,"
+                " or raise the limit with sys.setrecursionlimit"
+            ) from None
+        return result, walk.status() if lowering.has_checks else None
+
+
+def _large_constants(graph: Graph) -> list[TypedValue]:
+    nodes = (node for each in graph.reachable_graphs() for node in each.get_nodes())
+    stored = (node.attrs["value"] for node in nodes if node.op == "Constant")
+    return list({id(value): value for value in stored if value.size > MAX_BAKED_ELEMENTS}.values())

@@ -1,0 +1,17 @@
+"""The JAX lowering of each op, in modules that mirror `ir.ops`.
+
+Ops that only move elements have one rule for all backends, beside their definition, and composites need none.
+"""
+
+from lower.rules import (  # noqa: F401  Importing a family registers its rules.
+    arithmetic,
+    comparisons,
+    control,
+    conversions,
+    functions,
+    indexing,
+    joins,
+    products,
+    reductions,
+    sorting,
+)

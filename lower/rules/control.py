@@ -1,0 +1,94 @@
+"""Loops as loops, and branches as branches. Each threads the status, and folds its step into the key."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ir.graph import Graph
+from ir.ops import control as ops
+from ir.registry.operation import Effect
+from ir.values import Array, Value
+from lower.kernels import loops
+from lower.status import NOT_TAKEN
+from lower.walk import JaxWalk
+
+
+def _step_key(walk: JaxWalk, key: Array | None, step: Array | int) -> Array | None:
+    return None if key is None else walk.fold(key, step)
+
+
+@ops.iterate.rule("jax")
+def _iterate(
+    walk: JaxWalk, state: Value, input: Value, *invariants: Value, graph: Graph, reverse: bool, remat: bool
+) -> Value:
+    run, key, length = walk.subroutine(graph), walk.key_for(graph), walk.operand_types[1].length
+
+    def step(carried: tuple[Value, Array | None], scanned: tuple[Value, Array]) -> Value:
+        (state, status), (element, number) = carried, scanned
+        (state, output), status = run((state, element, *invariants), _step_key(walk, key, number), status)
+        return (state, status), output
+
+    numbers = None if key is None else lax.iota(np.uint32, length)
+    body = jax.checkpoint(step, prevent_cse=False) if remat else step
+    carried = state, walk.status_for(graph)
+    (state, status), outputs = lax.scan(body, carried, (input, numbers), length=length, reverse=reverse)
+    walk.resume_from(status)
+    return state, outputs
+
+
+@ops.cond.rule("jax")
+def _cond(walk: JaxWalk, condition: Array, *operands: Value, if_true: Graph, if_false: Graph) -> Value:
+    status = walk.status_for(if_true, if_false)
+
+    def branch(graph: Graph, is_taken: Array) -> Callable[..., tuple[Value, Array | None]]:
+        start = None if status is None else jnp.where(is_taken, status, NOT_TAKEN)
+        key = _step_key(walk, walk.key_for(graph), 0)
+        return lambda *inputs: walk.subroutine(graph)(inputs, key, start)
+
+    result, status = lax.cond(condition, branch(if_true, condition), branch(if_false, ~condition), *operands)
+    walk.resume_from(status)
+    return result
+
+
+class _Loop(NamedTuple):
+    state: Value
+    holds: Array
+    """What the condition gave for `state`."""
+    steps: Array
+    status: Array
+
+
+@ops.while_loop.rule("jax")
+def _while_loop(
+    walk: JaxWalk, state: Value, *invariants: Value, condition: Graph, body: Graph, max_steps: int | None
+) -> Value:
+    condition_key, body_key = walk.key_for(condition), walk.key_for(body)
+
+    def tested(state: Value, steps: Array, status: Array) -> _Loop:
+        holds, status = walk.subroutine(condition)((state, *invariants), _step_key(walk, condition_key, steps), status)
+        return _Loop(state, holds, steps, status)
+
+    def is_running(loop: _Loop) -> Array:
+        running = loop.holds & (loop.status[0] == 0)  # After a failure the state is garbage, and may never settle.
+        return running if max_steps is None else running & (loop.steps < max_steps)
+
+    def step(loop: _Loop) -> _Loop:
+        key, start = _step_key(walk, body_key, loop.steps), jnp.where(is_running(loop), loop.status, NOT_TAKEN)
+        state, status = walk.subroutine(body)((loop.state, *invariants), key, start)
+        return tested(state, loop.steps + 1, status)
+
+    loop = tested(state, jnp.uint32(0), walk.status())
+    if max_steps is None:
+        loop = lax.while_loop(is_running, step, loop)
+        walk.resume_from(loop.status)
+        message = f"{walk.where()}: reverse-mode differentiation needs a bound on the loop; pass max_steps"
+        return loops.forward_mode_only(loop.state, message)
+    prints = Effect.ORDERED in condition.effects | body.effects
+    loop = loops.bounded_while(is_running, step, loop, max_steps, remat=not prints)
+    walk.resume_from(loop.status)
+    ops.check_finished(walk, ~loop.holds, max_steps)
+    return loop.state

@@ -1,0 +1,37 @@
+"""Changing the scalar type."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ir.ops import conversions as ops
+from ir.types import ScalarType, bit
+from ir.values import Array, Value, Wide, arrays_of
+from lower.kernels import bits, wide
+from lower.walk import JaxWalk
+
+
+@ops.cast.rule("jax")
+def _cast(walk: JaxWalk, a: Value, *, scalar_type: ScalarType) -> Value:
+    signed = scalar_type.is_signed
+    if scalar_type is bit:
+        return wide.is_nonzero(a) if isinstance(a, Wide) else a != 0
+    if isinstance(a, Wide):
+        if scalar_type.is_float:
+            return wide.to_float(a, scalar_type.dtype)
+        return Wide(a.low, a.high, signed) if scalar_type.bits == 128 else a.low.astype(scalar_type.dtype)
+    if scalar_type.bits == 128:
+        return (wide.from_float if walk.operand_types[0].scalar.is_float else wide.extend)(a, signed)
+    return lax.convert_element_type(a, scalar_type.dtype)
+
+
+@ops.a2b.rule("jax")
+def _a2b(walk: JaxWalk, a: Value) -> Array:
+    return jnp.concatenate([bits.unpack(words) for words in arrays_of(a)], axis=-1)
+
+
+@ops.b2a.rule("jax")
+def _b2a(walk: JaxWalk, a: Array, *, scalar_type: ScalarType) -> Value:
+    if scalar_type.bits == 128:
+        return Wide(bits.pack(a[..., :64], np.uint64), bits.pack(a[..., 64:], np.uint64), scalar_type.is_signed)
+    return bits.pack(a, np.dtype(f"uint{scalar_type.bits}")).astype(scalar_type.dtype)

@@ -1,0 +1,88 @@
+"""Run-time checks, as a status that a program computes beside its result.
+
+A status is `uint32[3]`: the code of the first check that failed, or 0, and the two halves of the offending value.
+"""
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ir.errors import RunError
+
+OK = np.zeros(3, np.uint32)
+NOT_TAKEN = np.array([2**32 - 1, 0, 0], np.uint32)
+"""What a branch starts from when it runs only because `vmap` runs both. It then prints nothing."""
+
+
+class CheckTable:
+    """The messages that the codes of statuses stand for."""
+
+    def __init__(self) -> None:
+        self._codes: dict[tuple[str, bool | None], int] = {}
+        self._lock = threading.Lock()
+
+    def status_of(self, ok: Array, message: str, offender: Array | None) -> Array:
+        """The status of one check. See `Walk.check`."""
+        is_signed = None if offender is None else bool(jnp.issubdtype(offender.dtype, jnp.signedinteger))
+        with self._lock:
+            code = np.uint32(self._codes.setdefault((message, is_signed), len(self._codes) + 1))
+        if offender is None:
+            return jnp.where(jnp.all(ok), OK, np.array([code, 0, 0], np.uint32))
+        ok, offender = jnp.ravel(ok), jnp.ravel(offender)
+        first = _first_true(~ok)
+        value = offender.at[first].get(mode="clip")
+        high = value >> 32 if value.dtype.itemsize == 8 else -(value < 0).astype(np.int32)
+        return jnp.where(first < ok.size, jnp.stack([code, value.astype(np.uint32), high.astype(np.uint32)]), OK)
+
+    def raise_if_failed(self, status: Any) -> None:
+        """Takes one status, or any batch of them."""
+        words = np.asarray(status)
+        if words.ndim == 1 and not words[0]:
+            return
+        for code, low, high in words[words[..., 0] != 0].tolist()[:1]:
+            message, is_signed = list(self._codes)[code - 1]
+            if is_signed is not None:
+                value = (high << 32 | low) - (2**64 if is_signed and high >= 2**31 else 0)
+                message = str(value).join(message.rsplit("{value}", 1))
+            raise RunError(message)
+
+    def report(self, status: Array) -> None:
+        """Fails a caller's transformed program, once, if the status says so."""
+        status = _unbatched(status)
+        if isinstance(status, jax.core.Tracer):
+            # Unlike the other callbacks, this one survives both dead-code elimination and `grad`.
+            lax.cond(status[0] != 0, lambda s: jax.debug.callback(self.raise_if_failed, s), lambda s: None, status)
+        else:
+            self.raise_if_failed(status)
+
+
+def first_failure(statuses: Sequence[Array]) -> Array:
+    if len(statuses) == 1:
+        return statuses[0]
+    if len(statuses) == 2:
+        return jnp.where(statuses[0][0] != 0, *statuses)
+    return _first_row(jnp.stack(statuses))
+
+
+def _first_true(flags: Array) -> Array:
+    """The position of the first, or else the length. XLA vectorises this, but not `argmax`."""
+    return jnp.where(flags, lax.iota(np.int32, flags.size), flags.size).min()
+
+
+def _first_row(statuses: Array) -> Array:
+    return statuses.at[_first_true(statuses[:, 0] != 0)].get(mode="clip")
+
+
+@jax.custom_batching.custom_vmap
+def _unbatched(status: Array) -> Array:
+    return status
+
+
+@_unbatched.def_vmap
+def _(size: int, is_batched: list[bool], statuses: Array) -> tuple[Array, bool]:
+    return _unbatched(_first_row(jnp.concatenate([statuses.reshape(-1, 3), OK[None]]))), False

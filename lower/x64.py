@@ -1,0 +1,63 @@
+"""Keeping 64-bit values whole without changing JAX's settings.
+
+A direct call runs inside `jax.enable_x64(True)`. Under a caller's transform we never enter that scope: the
+transform runs after it has closed, and would give wrong values without a warning.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+from jax.extend.core import get_opaque_trace_state
+
+from ir.errors import UnsupportedError
+from ir.types import Type
+from ir.values import Array, Value, map_arrays
+
+with jax.core.eval_context():
+    _UNTRANSFORMED = get_opaque_trace_state()
+
+
+def is_enabled() -> bool:
+    return bool(jax.enable_x64.value)
+
+
+def is_direct_call() -> bool:
+    """False inside any transform of the caller's, even when our arguments are concrete."""
+    return bool(get_opaque_trace_state() == _UNTRANSFORMED)
+
+
+def refusal(where: str, of: Type) -> UnsupportedError:
+    return UnsupportedError(
+        f"{where} has the type {of}, but it runs under a JAX transform with x64 off, which would cut it to 32 bits;"
+        ' either enable x64, with jax.config.update("jax_enable_x64", True), or compile with x32=True'
+    )
+
+
+def to_device(value: Value, device: Any) -> Value:
+    """Concrete arrays of their own dtypes, also when called inside a transform."""
+    with jax.enable_x64(True), jax.ensure_compile_time_eval():
+        return jax.device_put(value, device)
+
+
+def keep_whole(array: Array) -> Array:
+    """With x64 off, JAX would cut a 64-bit array of its own at the next operation."""
+    return np.asarray(array) if array.dtype.itemsize == 8 else array
+
+
+def for_callback(value: Value) -> tuple[Value, Callable[[Value], Value]]:
+    """A value in 32-bit words, and the function that restores it on the host.
+
+    Callbacks run on another thread, outside our scope, where JAX cuts their arguments.
+    """
+    dtypes = map_arrays(lambda array: array.dtype, value)
+
+    def pack(array: Array) -> Array:
+        return lax.bitcast_convert_type(array, np.uint32) if array.dtype.itemsize == 8 else array
+
+    def unpack(array: Array, dtype: np.dtype[Any]) -> Array:
+        return np.ascontiguousarray(array).view(dtype)[..., 0] if dtype.itemsize == 8 else np.asarray(array)
+
+    return map_arrays(pack, value), lambda packed: map_arrays(unpack, packed, dtypes)
