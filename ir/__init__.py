@@ -4,6 +4,9 @@ from ir import ops
 from ir.builder import JoinType
 from ir.context import Context, create_context
 from ir.errors import DefinitionError, Error, FormatError, GraphError, InputError, RunError, UnsupportedError
+from ir.formats.files import load, save
+from ir.formats.text import fingerprint
+from ir.formats.text import render as _render
 from ir.graph import Graph
 from ir.interpreter import evaluate
 from ir.node import Node
@@ -37,6 +40,8 @@ from ir.types import (
     vector_type,
 )
 from ir.values import Wide
+
+Graph.render = _render
 
 BIT = bit
 UINT8, UINT16, UINT32, UINT64, UINT128 = u8, u16, u32, u64, u128
@@ -80,13 +85,16 @@ __all__ = [
     "f16",
     "f32",
     "f64",
+    "fingerprint",
     "i8",
     "i16",
     "i32",
     "i64",
     "i128",
+    "load",
     "named_tuple_type",
     "ops",
+    "save",
     "scalar_type",
     "trace",
     "tuple_type",

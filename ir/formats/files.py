@@ -1,0 +1,56 @@
+"""`ir.save` and `ir.load`. To add a format, add an entry to `FORMATS`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ir.context import Context, runnable_graph
+from ir.errors import Error, FormatError, brief
+from ir.formats import ciphercore, text
+from ir.formats.storage import FilePath, Source, as_path, read_file
+from ir.graph import Graph
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    recognises: Callable[[Source], bool]
+    """A quick look at the content. It needs none of the format's own libraries, and never raises."""
+    read: Callable[[Source], Graph]
+
+
+def _read_ciphercore(source: Source) -> Graph:
+    content = source.text
+    try:
+        return runnable_graph(ciphercore.loads(content))
+    except Error as error:
+        raise type(error)(f"{source.name}: {error}") from None
+
+
+FORMATS = [
+    Format("our text form", text.recognises, text.read),
+    Format("a CipherCore context in JSON", lambda source: source.head.startswith("{"), _read_ciphercore),
+]
+"""The first that recognises a file reads it."""
+
+
+def load(path: FilePath) -> Graph:
+    """The main graph of a file in any format that we read. The content tells the format, not the name."""
+    return load_source(read_file(path))
+
+
+def load_source(source: Source) -> Graph:
+    """Like `load`, for content that has been read already."""
+    for format in FORMATS:
+        if format.recognises(source):
+            return format.read(source)
+    expected = " or ".join(format.name for format in FORMATS)
+    got = f"content that starts with {brief(source.head[:40])}" if source.head else "an empty file"
+    raise FormatError(f"{source.name}: expected {expected}, got {got}")
+
+
+def save(graph: Graph | Context, path: FilePath) -> None:
+    """Writes a finalized graph in the text form, with its large values in a safetensors file beside it.
+
+    If this fails, a file that was there before stays whole and loadable.
+    """
+    text.write(runnable_graph(graph), as_path(path))

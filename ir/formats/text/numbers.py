@@ -1,0 +1,83 @@
+"""The elements of a leaf as text, from which every bit comes back."""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+from ir.errors import FormatError, count
+from ir.formats.text.tokens import Tokens
+from ir.types import ArrayType, ScalarType
+from ir.values import Value, from_integers, map_arrays, to_integers
+
+FLOAT = re.compile(r"-?(?:inf|[0-9]+(?:\.[0-9]*)?(?:[eE][+-]?[0-9]+)?)|nan")
+
+_BITS = re.compile(r"0x[0-9a-fA-F]+")
+_DIGITS_TO_TRY = {"bf16": (2, 3, 4), "f16": (3, 4, 5), "f32": (6, 7, 8, 9), "f64": ()}
+
+
+def format_leaf(leaf: Value, of: ArrayType) -> str:
+    """A number for a scalar. For an array, a flat list in row-major order."""
+    flat = map_arrays(np.ravel, leaf)
+    if of.scalar.is_float:
+        elements = [format_float(element, of.scalar) for element in flat]
+    else:
+        elements = list(map(str, to_integers(flat)))
+    return f"[{', '.join(elements)}]" if of.shape else elements[0]
+
+
+def format_float(element: Any, scalar: ScalarType) -> str:
+    """A short decimal that reads back as this NumPy scalar. An unusual NaN comes with its bits."""
+    with np.errstate(all="ignore"):
+        exact = float(element)
+        if math.isnan(exact):
+            bits = _bits_of(element, scalar)
+            return "nan" if bits == _bits_of(scalar.dtype.type(math.nan), scalar) else f"nan({bits:#x})"
+        rounded = (float(f"{exact:.{digits}g}") for digits in _DIGITS_TO_TRY[scalar.name])
+        return repr(next((short for short in rounded if scalar.dtype.type(short) == element), exact))
+
+
+def _bits_of(element: Any, scalar: ScalarType) -> int:
+    return int(np.asarray(element).view(f"uint{scalar.bits}"))
+
+
+def read_leaf(tokens: Tokens, of: ArrayType, shape: tuple[int, ...]) -> Value:
+    read_element = read_float if of.scalar.is_float else _read_integer
+    if shape:
+        tokens.expect("[")
+        elements = tokens.items(lambda: read_element(tokens, of.scalar), "]")
+    else:
+        elements = [read_element(tokens, of.scalar)]
+    if len(elements) != math.prod(shape):
+        raise FormatError(f"expected {count(math.prod(shape), 'element')} for {of}, got {len(elements)}")
+    flat = np.array(elements, of.scalar.dtype) if of.scalar.is_float else from_integers(elements, of.scalar)
+    return map_arrays(lambda array: array.reshape(shape), flat)
+
+
+def _read_integer(tokens: Tokens, scalar: ScalarType) -> int:
+    integer = tokens.integer()
+    if not scalar.min <= integer <= scalar.max:
+        raise FormatError(f"{integer} does not fit {scalar}, which holds {scalar.min} to {scalar.max}")
+    return integer
+
+
+def read_float(tokens: Tokens, scalar: ScalarType) -> Any:
+    """A NumPy scalar."""
+    if not FLOAT.fullmatch(tokens.next):
+        tokens.fail("a number")
+    with np.errstate(all="ignore"):
+        element = scalar.dtype.type(float(tokens.next))
+        if math.isinf(element) and not tokens.next.endswith("inf"):
+            tokens.fail(f"a number that fits {scalar}")
+        return _read_nan(tokens, scalar) if tokens.take() == "nan" and tokens.accept("(") else element
+
+
+def _read_nan(tokens: Tokens, scalar: ScalarType) -> Any:
+    bits = int(tokens.next, 16) if _BITS.fullmatch(tokens.next) else 0
+    element = np.array(0 if bits >> scalar.bits else bits, f"uint{scalar.bits}").view(scalar.dtype)[()]
+    if not math.isnan(element):
+        tokens.fail(f"the bits of a NaN of {scalar}, in hexadecimal")
+    tokens.take()
+    tokens.expect(")")
+    return element

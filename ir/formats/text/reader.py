@@ -1,0 +1,181 @@
+"""From text to a graph. Every node goes through the builder, so a file is checked as Python code is."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from ir.context import Context
+from ir.errors import Error, FormatError, brief
+from ir.formats.storage import Source
+from ir.formats.text.arrays import ArrayFile
+from ir.formats.text.attributes import AttributeReader
+from ir.formats.text.header import MAGIC, VERSION, read_first_line
+from ir.formats.text.tokens import END, Tokens
+from ir.formats.text.types import read_type
+from ir.graph import Graph, origin
+from ir.node import Node
+from ir.registry.op import Op
+from ir.registry.table import lookup
+
+_MAX_MESSAGE = 1000
+
+
+def read(source: Source) -> Graph:
+    return loads(source.text, name=source.name, path=source.path)
+
+
+def loads(text: str, *, name: str = "<text>", path: Path | None = None) -> Graph:
+    """The main graph of a text. Messages call the text `name`, and an array file is looked for beside `path`."""
+    reader = _Reader(name if path is None else path.name, path)
+    number = 1
+    try:
+        for number, line in enumerate(_lines(text), 1):
+            if (tokens := Tokens(line)).next != END:
+                reader.read_line(tokens, number)
+        return reader.finish()
+    except Error as error:
+        message = str(error)
+        if len(message) > _MAX_MESSAGE:
+            message = f"{message[: _MAX_MESSAGE // 2]} ... {message[-_MAX_MESSAGE // 2 :]}"
+        raise FormatError(f"{name}, line {number}: {message}") from None
+
+
+def _lines(text: str) -> list[str]:
+    """Unlike `str.splitlines`, this counts lines as editors do."""
+    return text.removeprefix("\ufeff").rstrip().replace("\r\n", "\n").replace("\r", "\n").split("\n")
+
+
+class _Reader:
+    def __init__(self, file_name: str, path: Path | None) -> None:
+        self._file_name = file_name
+        self._path = path
+        self._header_lines: set[str] = set()
+        self._context = Context()
+        self._graphs: dict[str, Graph] = {}
+        self._attributes = AttributeReader(self._graphs)
+        self._graph: Graph | None = None
+        self._label = ""
+        self._is_main = False
+        self._nodes: dict[str, Node] = {}
+
+    def read_line(self, tokens: Tokens, number: int) -> None:
+        if self._graph is not None:
+            if tokens.accept("return"):
+                self._close_graph(self._graph, tokens)
+            else:
+                self._read_node(self._graph, tokens, number)
+        elif not self._header_lines:
+            read_first_line(tokens)
+            self._header_lines.add(MAGIC)
+        elif self._context.has_main_graph:
+            tokens.fail("the end of the file after the main graph")
+        elif tokens.next in ("context_version", "arrays") and not self._graphs:
+            self._read_setting(tokens)
+        else:
+            self._open_graph(tokens)
+        tokens.expect(END)
+
+    def finish(self) -> Graph:
+        if not self._context.has_main_graph:
+            missing = "'return'" if self._graph is not None else "the main graph"
+            missing = missing if self._header_lines else f"the header '{MAGIC} {VERSION}'"
+            raise FormatError(f"expected {missing}, got the end of the file; it may have been cut short")
+        return self._context.get_main_graph()
+
+    def _read_setting(self, tokens: Tokens) -> None:
+        if (setting := tokens.take()) in self._header_lines:
+            raise FormatError(f"{setting!r} is given twice")
+        self._header_lines.add(setting)
+        if setting == "arrays":
+            self._attributes = AttributeReader(self._graphs, ArrayFile(tokens.string(), self._path).fetch)
+        else:
+            self._context = Context(tokens.integer())
+
+    def _open_graph(self, tokens: Tokens) -> None:
+        self._is_main = tokens.accept("main")
+        tokens.expect("graph")
+        self._label = _read_label(tokens, "@", self._graphs)
+        self._nodes = {}
+        # Not `set_name`: subgraphs from several contexts, or specialised from one graph, may share a name.
+        self._graph = Graph(self._context, None)
+        self._graph.name = tokens.optional_string()
+        self._graph.annotations = _read_annotations(tokens, self._context)
+        self._context.adopt(self._graph)
+
+    def _close_graph(self, graph: Graph, tokens: Tokens) -> None:
+        self._graphs[self._label] = graph.set_output_node(self._read_operand(tokens)).finalize()
+        self._graph = None
+        if self._is_main:
+            graph.set_as_main()
+
+    def _read_node(self, graph: Graph, tokens: Tokens, number: int) -> None:
+        if not tokens.next.startswith("%"):
+            tokens.fail("a node such as '%2 = Add(%0, %1) : i32', or 'return'")
+        label, name = _read_label(tokens, "%", self._nodes), tokens.optional_string()
+        tokens.expect("=")
+        op = lookup(tokens.name("the name of an op"))
+        operands, attrs = self._read_arguments(tokens)
+        tokens.expect(":")
+        stated = read_type(tokens)
+        with origin(f"{self._file_name}:{number}"):
+            node = self._nodes[label] = _apply(graph, op, operands, attrs)
+        if node.type != stated:
+            raise FormatError(f"the file states the type {stated}, but {op.name} gives {node.type} here")
+        if name is not None:
+            node.set_name(name)
+        elif node.op == "Parameter":
+            raise FormatError(f'a parameter needs a name, as in {label} "weights" = Parameter(...)')
+        node.annotations = _read_annotations(tokens, self._context)
+
+    def _read_arguments(self, tokens: Tokens) -> tuple[list[Node], dict[str, Any]]:
+        operands: list[Node] = []
+        attrs: dict[str, Any] = {}
+
+        def read_argument() -> None:
+            if tokens.next.startswith("%"):
+                operands.append(self._read_operand(tokens))
+                return
+            if (name := tokens.name("an operand such as %0, or an attribute")) in attrs:
+                raise FormatError(f"the attribute {brief(name)} is given twice")
+            tokens.expect("=")
+            attrs[name] = self._attributes.read(tokens)
+
+        tokens.expect("(")
+        tokens.items(read_argument, ")")
+        return operands, attrs
+
+    def _read_operand(self, tokens: Tokens) -> Node:
+        if tokens.next not in self._nodes:
+            tokens.fail("a node that is defined above in this graph")
+        return self._nodes[tokens.take()]
+
+
+def _apply(graph: Graph, op: Op, operands: list[Node], attrs: dict[str, Any]) -> Node:
+    try:
+        return graph.apply(op, operands, attrs)
+    except Error:
+        raise
+    except Exception as error:  # A file can hand a type rule, a user's too, what its author never thought of.
+        raise FormatError(f"{op.name} cannot take these operands and attributes: {brief(error, 200)}") from None
+
+
+def _read_label(tokens: Tokens, sign: str, taken: dict[str, Any]) -> str:
+    if not tokens.next.startswith(sign) or tokens.next == sign:
+        tokens.fail(f"a label such as {sign}0")
+    if tokens.next in taken:
+        raise FormatError(f"{brief(tokens.next)} is defined twice")
+    return tokens.take()
+
+
+def _read_annotations(tokens: Tokens, context: Context) -> tuple[Any, ...]:
+    if not tokens.next.startswith("!"):
+        return ()
+    text = tokens.next[1:].strip()
+    try:
+        annotations, end = json.JSONDecoder().raw_decode(text)
+        if isinstance(annotations, list) and Tokens(text[end:]).next == END:
+            tokens.take()
+            return tuple(map(context.checked_annotation, annotations))
+    except (ValueError, RecursionError):
+        pass
+    raise FormatError(f"expected a JSON list of annotations after '!', got {brief(text)}")
