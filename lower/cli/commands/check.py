@@ -1,0 +1,30 @@
+"""Type-check a graph, verify its stored values, and print what it takes and gives.
+
+MODEL is a file in any format that `run` reads, or `-` for standard input. Nothing is run.
+"""
+
+from collections.abc import Sequence
+
+from absl import flags
+
+import ir
+from ir.errors import count
+from ir.types import quote
+from lower.cli import console
+from lower.cli.command import Command, load_model
+
+
+def _check(arguments: Sequence[str], options: flags.FlagValues) -> None:
+    graph = load_model(arguments)
+    graphs = graph.reachable_graphs()
+    nodes = sum(each.get_num_nodes() for each in graphs)
+    lines = [f"ok: {count(nodes, 'node')} in {count(len(graphs), 'graph')}"]
+    for position, node in enumerate(graph.inputs):
+        lines.append(f"input {position if node.name is None else quote(node.name)}: {node.type}")
+    for node in graph.parameter_nodes:
+        lines.append(f"{'parameter' if node.attrs['trainable'] else 'buffer'} {quote(str(node.name))}: {node.type}")
+    lines += [f"output: {graph.get_output_node().type}", f"fingerprint: {ir.fingerprint(graph)}"]
+    console.emit("\n".join([*lines, ""]))
+
+
+COMMAND = Command("check", "MODEL", __doc__ or "check", _check)

@@ -1,0 +1,152 @@
+"""A graph's inputs, from the files that a command line names. The content tells a file's format."""
+
+import json
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ir.arguments import order_arguments
+from ir.errors import Error, FormatError, InputError, brief, suggest
+from ir.formats import ciphercore
+from ir.formats.storage import Source
+from ir.graph import Graph
+from ir.host import read_value, to_host
+from ir.specialize import describe_input
+from ir.types import Type
+from lower.cli import archives
+from lower.cli.command import read_argument
+
+
+@dataclass(frozen=True)
+class _Given:
+    data: Any
+    file: str
+
+
+def read_input_files(graph: Graph, arguments: Sequence[str]) -> tuple[list[Any], list[Type]]:
+    """One checked value per input, and its concrete type. An argument is `FILE` or `NAME=FILE`."""
+    collector = _Collector(graph)
+    for argument in arguments:
+        collector.add(argument)
+    try:
+        ordered = order_arguments(graph, collector.positional, collector.named)
+    except InputError as error:
+        hint = "; a JSON list holds one value per input, and NAME=FILE gives a whole file to one input"
+        raise InputError(f"{error}{hint if collector.saw_list else ''}") from None
+    pairs = [
+        _convert(given.data, node.type, f"{given.file}: {describe_input(node, position)}")
+        for position, (node, given) in enumerate(zip(graph.inputs, ordered, strict=True))
+    ]
+    return [value for value, _ in pairs], [actual for _, actual in pairs]
+
+
+class _Collector:
+    def __init__(self, graph: Graph) -> None:
+        self.positional: list[_Given] = []
+        self.named: dict[str, _Given] = {}
+        self.saw_list = False
+        self._inputs = graph.inputs
+        self._types = {node.name: node.type for node in graph.inputs if node.name is not None}
+
+    def add(self, argument: str) -> None:
+        name = max((name for name in self._types if argument.startswith(f"{name}=")), key=len, default=None)
+        if name is not None:
+            source = read_argument(argument[len(name) + 1 :])
+            self._add_named(name, _read_one(source, self._types[name]), source)
+        elif "=" in argument and not os.path.exists(argument):
+            name = argument.partition("=")[0]
+            raise InputError(
+                f"{brief(argument, 200)} is no file, and no input is named {brief(name)}{suggest(name, self._types)}"
+            )
+        else:
+            self._add_file(read_argument(argument))
+
+    def _add_named(self, name: str, data: Any, source: Source) -> None:
+        if name not in self._types:
+            raise InputError(f"{source.name}: no input is named {brief(name)}{suggest(name, self._types)}")
+        if name in self.named:
+            raise InputError(f"input {name!r} was given twice, by {self.named[name].file} and by {source.name}")
+        self.named[name] = _Given(data, source.name)
+
+    def _add_file(self, source: Source) -> None:
+        if archives.is_archive(source):
+            return self._add_archive(source)
+        data = archives.read_array(source) if archives.is_array(source) else _read_json(source)
+        if isinstance(data, dict) and not _is_typed(data):
+            for name, member in data.items():
+                self._add_named(name, member, source)
+        else:
+            self.saw_list |= isinstance(data, list)
+            self.positional += [_Given(item, source.name) for item in (data if isinstance(data, list) else [data])]
+
+    def _add_archive(self, source: Source) -> None:
+        arrays = archives.read_archive(source)
+        for name, of in self._types.items():
+            if any(key in arrays for key in archives.array_names(of, name)):
+                self._add_named(name, archives.take_value(arrays, name, of, source.name), source)
+        for number, node in enumerate(self._inputs[len(self.positional) :]):
+            name = f"arr_{number}"  # What `np.savez` calls the arrays that it is given without names.
+            if not any(key in arrays for key in archives.array_names(node.type, name)):
+                break
+            self.positional.append(_Given(archives.take_value(arrays, name, node.type, source.name), source.name))
+        for key in arrays:
+            known = (key for name, of in self._types.items() for key in archives.array_names(of, name))
+            raise InputError(f"{source.name}: no input takes the array {brief(key)}{suggest(key, known)}")
+
+
+def _read_one(source: Source, of: Type) -> Any:
+    """The whole file as one value."""
+    if not archives.is_archive(source):
+        return archives.read_array(source) if archives.is_array(source) else _read_json(source)
+    arrays = archives.read_archive(source)
+    value = archives.take_value(arrays, "", of, source.name)
+    if arrays:
+        raise InputError(f"{source.name}: {of} has no place for the array {brief(next(iter(arrays)))}")
+    return value
+
+
+def _read_json(source: Source) -> Any:
+    if not source.head or source.head[0] not in '[{"-0123456789tfNI':
+        got = f"content that starts with {brief(source.head[:40])}" if source.head else "an empty file"
+        raise FormatError(f"{source.name}: expected JSON, .npy or .npz, got {got}")
+    try:
+        return json.loads(source.text, object_pairs_hook=_distinct_keys, parse_float=_finite_float)
+    except json.JSONDecodeError as error:
+        raise FormatError(f"{source.name}, line {error.lineno}, column {error.colno}: bad JSON: {error.msg}") from None
+    except ValueError as error:
+        raise FormatError(f"{source.name}: {str(error).partition(';')[0]}") from None
+    except RecursionError:
+        raise FormatError(f"{source.name}: the JSON nests too deeply") from None
+
+
+def _distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for key, member in pairs:
+        if key in members:
+            raise ValueError(f"the key {brief(key)} is given twice in one object")
+        members[key] = member
+    return members
+
+
+def _finite_float(text: str) -> float:
+    if math.isinf(number := float(text)):
+        raise ValueError(f"{brief(text)} is too large for any float type")
+    return number
+
+
+def _is_typed(data: Any) -> bool:
+    """Whether this is a TypedValue. No plain value holds a string, so a field named "kind" is not taken for one."""
+    return isinstance(data, dict) and isinstance(data.get("kind"), str)
+
+
+def _convert(data: Any, of: Type, where: str) -> tuple[Any, Type]:
+    if _is_typed(data):
+        try:
+            data = ciphercore.decode_value(data, of)
+        except Error as error:
+            raise InputError(f"{where}: {error}") from None
+    value, actual = read_value(data, of, where)
+    # Converting would lose the length of a vector that has no arrays.
+    return to_host(value, actual) if any(actual.leaves()) else data, actual

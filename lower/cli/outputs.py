@@ -1,0 +1,53 @@
+"""Writing a result to standard output, or to a file whose extension tells the format."""
+
+import json
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ir.errors import FormatError, brief
+from ir.formats import ciphercore
+from ir.formats.storage import write_file
+from ir.host import read_value
+from ir.types import Type
+from ir.values import leaves_of
+from lower.cli import archives, console
+from lower.cli.command import UsageError
+
+
+@dataclass(frozen=True)
+class _Encoding:
+    require: Callable[[Type], None]
+    encode: Callable[[Any, Type], bytes]
+
+
+def _json_text(result: Any, of: Type) -> str:
+    return json.dumps(ciphercore.encode_value(result, of), separators=(",", ":")) + "\n"
+
+
+def _archive_bytes(result: Any, of: Type) -> bytes:
+    leaves = leaves_of(read_value(result, of, "the result")[0])
+    return archives.archive_bytes(dict(zip(archives.array_names(of), leaves, strict=True)))
+
+
+_JSON = _Encoding(lambda of: None, lambda result, of: _json_text(result, of).encode())
+_ENCODINGS = {
+    "": _JSON,
+    ".json": _JSON,
+    ".npy": _Encoding(archives.require_array, lambda result, of: archives.array_bytes(result)),
+    ".npz": _Encoding(archives.require_archive, _archive_bytes),
+}
+
+
+def result_writer(path: str | None, of: Type) -> Callable[[Any], None]:
+    """A function that writes a result of this concrete type. What can be refused before a long run is refused now."""
+    if path is None or path == "-":
+        return lambda result: console.emit(_json_text(result, of))
+    if not path or (encoding := _ENCODINGS.get(Path(path).suffix.lower())) is None:
+        raise UsageError(f"--output must end in .json, .npy or .npz, got {brief(path, 200)}")
+    if not os.path.isdir(Path(path).parent):
+        raise FormatError(f"cannot write {brief(path, 200)}: its folder does not exist")
+    encoding.require(of)
+    return lambda result: write_file(path, encoding.encode(result, of))
