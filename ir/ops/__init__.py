@@ -11,21 +11,28 @@ from typing import Any
 from ir.graph import Graph
 from ir.node import Node
 from ir.ops import (  # noqa: F401  Importing a family registers its ops.
+    activations,
     arithmetic,
     arrays,
     comparisons,
     containers,
     control,
     conversions,
+    convolutions,
     draws,
     functions,
     indexing,
     joins,
+    layers,
+    norms,
+    padding,
+    pooling,
     products,
     reductions,
     reshaping,
     sorting,
     sources,
+    windows,
 )
 from ir.registry.table import all_ops, find_function
 from ir.tracing import graph_of

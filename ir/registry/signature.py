@@ -1,14 +1,15 @@
 """Ops described by the signature of their type rule.
 
-The rule's positional parameters are the operands, annotated with the kind of type that each must have. Its
-keyword-only parameters are the attributes, annotated with their Python types. Its docstring is the op's.
+The rule's positional parameters are the operands, annotated with the kind of type that each must have; trailing
+ones that default to None are optional. Its keyword-only parameters are the attributes, annotated with their Python
+types. Its docstring is the op's.
 """
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from ir.errors import GraphError, count, suggest
 from ir.graph import Graph
@@ -49,14 +50,16 @@ class SignatureOp(Op):
         operands = [p for p in parameters if p.kind is not p.KEYWORD_ONLY]
         self._fixed = [p.name for p in operands if p.kind is not p.VAR_POSITIONAL]
         self._rest = next((p.name for p in operands if p.kind is p.VAR_POSITIONAL), None)
-        self._kinds = [p.annotation for p in operands]
+        self._optional = [p.name for p in operands if p.default is None]
+        self._kinds = [get_args(p.annotation)[0] if p.default is None else p.annotation for p in operands]
         self._attributes = {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY}
         self._subgraphs = [name for name, p in self._attributes.items() if p.annotation is Graph]
         self._coercions = {name: coercion_for(p.annotation) for name, p in self._attributes.items()}
         self._defaults = {name: p.default for name, p in self._attributes.items() if p.default is not p.empty}
 
     def signature(self) -> str:
-        operands = [*self._fixed, f"[{self._rest}]"] if self._rest else self._fixed
+        operands = [f"{name}=None" if name in self._optional else name for name in self._fixed]
+        operands += [f"[{self._rest}]"] if self._rest else []
         attrs = [f"{name}={self._defaults.get(name, ...)!r}" for name in self._attributes]
         return ", ".join([*operands, *attrs]).replace("=Ellipsis", "=...")
 
@@ -84,9 +87,12 @@ class SignatureOp(Op):
         if len(args) > len(names) or given.keys() & keywords.keys():
             raise GraphError(f"{self.function_name}({self.signature()}) got too many arguments")
         given.update(keywords)
-        if missing := [name for name in self._fixed if name not in given]:
+        absent = [name for name in self._optional if given.get(name) is None]
+        given = {name: item for name, item in given.items() if name not in absent}
+        present = self._fixed[: len(self._fixed) - len(absent)]
+        if missing := [name for name in present if name not in given]:
             raise GraphError(f"{self.function_name}({self.signature()}) is missing the operand {missing[0]!r}")
-        operands = [given.pop(name) for name in self._fixed]
+        operands = [given.pop(name) for name in present]
         if self._rest:
             operands += as_items(given.pop(self._rest, ()), f"nodes for {self._rest!r}")
         return operands, given
@@ -102,8 +108,10 @@ class SignatureOp(Op):
         return next((peer.scalar for peer in peers), None)
 
     def check(self, graph: Graph, operands: Sequence[Node], attrs: Attrs) -> tuple[dict[str, Any], Type]:
-        if len(operands) < len(self._fixed) or (len(operands) > len(self._fixed) and not self._rest):
-            wanted = ("at least " if self._rest else "") + count(len(self._fixed), "operand")
+        least = len(self._fixed) - len(self._optional)
+        if len(operands) < least or (len(operands) > len(self._fixed) and not self._rest):
+            prefix = "at least " if self._rest else f"{least} to " if self._optional else ""
+            wanted = prefix + count(len(self._fixed), "operand")
             raise GraphError(f"expected {wanted}, got {len(operands)}")
         for position, operand in enumerate(operands):
             description, accepts = _KINDS[self._kind(position)]

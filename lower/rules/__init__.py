@@ -8,10 +8,12 @@ from lower.rules import (  # noqa: F401  Importing a family registers its rules.
     comparisons,
     control,
     conversions,
+    convolutions,
     functions,
     indexing,
     joins,
     products,
     reductions,
     sorting,
+    windows,
 )

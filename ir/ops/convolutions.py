@@ -1,0 +1,164 @@
+"""Convolutions of `[batch, channels, *space]`, with any number of spatial axes. The kernel is not flipped.
+
+A per-axis attribute has one entry for each spatial axis, or a single entry for all. Integers wrap.
+"""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from ir.dimensions import merge, product, sizes
+from ir.errors import GraphError
+from ir.node import Node
+from ir.ops.common import NUMBERS, common_scalar, require_kind, require_rank, widen
+from ir.ops.padding import pad, padded
+from ir.ops.reductions import in_f32
+from ir.ops.windows import Sliding, per_axis
+from ir.registry.signature import Ints, composite, primitive
+from ir.types import ArrayType, Dim, Type, is_size
+from ir.values import Array
+from ir.walk import Walk
+
+
+def _check_operands(a: ArrayType, weight: ArrayType, groups: int) -> None:
+    require_kind(a, NUMBERS, max_bits=64)
+    require_rank(a, 3, "an input [batch, channels, *space]")
+    common_scalar(a, weight)
+    if weight.rank != a.rank:
+        raise GraphError(f"ranks differ, the input {a} and the weight {weight}")
+    if groups < 1 or (is_size(weight.shape[0]) and weight.shape[0] % groups):
+        raise GraphError(f"groups must be positive and divide the first axis of the weight {weight}, got {groups}")
+
+
+def check_bias(a: ArrayType, bias: ArrayType | None, channels: Dim) -> None:
+    if bias is not None:
+        common_scalar(a, bias)
+        if bias.rank != 1:
+            raise GraphError(f"expected a bias of rank 1, got {bias}")
+        merge([bias.shape[0], channels], "the sizes of the bias and of the output")
+
+
+def per_channel(values: Any, spatial_rank: int) -> Any:
+    """A node or an array of rank 1 in the shape that broadcasts along the channels."""
+    return values.reshape([*values.shape, *[1] * spatial_rank])
+
+
+@primitive("Conv")
+def conv(
+    a: ArrayType,
+    weight: ArrayType,
+    bias: ArrayType | None = None,
+    *,
+    stride: Ints = (1,),
+    pad_low: Ints = (0,),
+    pad_high: Ints = (0,),
+    dilation: Ints = (1,),
+    groups: int = 1,
+) -> Type:
+    """Correlates with a weight `[out, channels / groups, *window]`. Padding is 0, and crops if negative."""
+    _check_operands(a, weight, groups)
+    merge([a.shape[1], product([weight.shape[1], groups])], "the channels of the input and those the weight takes")
+    check_bias(a, bias, weight.shape[0])
+    if not all(map(is_size, weight.shape[2:])):
+        return a.with_shape([a.shape[0], weight.shape[0], *[None] * (a.rank - 2)])
+    sliding = Sliding.of(sizes(weight.shape[2:]), stride, pad_low, pad_high, dilation)
+    return a.with_shape((a.shape[0], weight.shape[0], *sliding.counts(a.shape)))
+
+
+@conv.rule("numpy")
+def _conv(walk: Walk, a: Array, weight: Array, bias: Array | None = None, *, groups: int, **attrs: Ints) -> Array:
+    sliding = Sliding.of(weight.shape[2:], **attrs)
+    rank, (batch, outputs, *space) = sliding.rank, walk.type.shape
+    array = padded(np, widen(a), sliding.pad_low, sliding.pad_high)
+    windows = sliding_window_view(array, sliding.span, tuple(range(2, a.ndim)))  # type: ignore[call-overload]
+    windows = windows[..., *(slice(None, None, step) for step in sliding.stride + sliding.dilation)]
+    windows = np.moveaxis(windows, range(-rank, 0), range(2, 2 + rank))
+    inner = math.prod(weight.shape[1:])
+    columns = windows.reshape(batch, groups, inner, math.prod(space))
+    result = (widen(weight).reshape(groups, outputs // groups, inner) @ columns).reshape(walk.type.shape)
+    return (result if bias is None else result + per_channel(widen(bias), rank)).astype(a.dtype, copy=False)
+
+
+@composite(conv)
+@in_f32
+def _as_product(a: Node, weight: Node, bias: Node | None = None, *, groups: int, **attrs: Ints) -> Node:
+    """One matrix product, for the types that a backend has no quick convolution of."""
+    (outputs, channels, *window), batch = sizes(weight.shape), a.shape[0]
+    sliding = Sliding.of(tuple(window), **attrs)
+    space = sizes(sliding.counts(a.shape))
+    a = pad(a, low=sliding.pad_low, high=sliding.pad_high)
+    taps = itertools.product(*(sliding.taps(axis, count) for axis, count in enumerate(space)))
+    inner = channels * math.prod(window)
+    columns = a.graph.concatenate([a[:, :, None, *tap] for tap in taps], 2)
+    columns = columns.reshape([batch, groups, inner, math.prod(space)])
+    result = (weight.reshape([groups, outputs // groups, inner]) @ columns).reshape([batch, outputs, *space])
+    return result if bias is None else result + per_channel(bias, sliding.rank)
+
+
+@primitive("ConvTranspose")
+def conv_transpose(
+    a: ArrayType,
+    weight: ArrayType,
+    bias: ArrayType | None = None,
+    *,
+    stride: Ints = (1,),
+    pad_low: Ints = (0,),
+    pad_high: Ints = (0,),
+    dilation: Ints = (1,),
+    groups: int = 1,
+    output_padding: Ints = (0,),
+) -> Type:
+    """The transpose of `conv`, with a weight `[channels, out / groups, *window]`.
+
+    An axis of L becomes `(L - 1) * stride + span - pad_low - pad_high + output_padding`, where `span` is how far
+    the dilated window reaches.
+    """
+    _check_operands(a, weight, groups)
+    merge([a.shape[1], weight.shape[0]], "the channels of the input and those the weight takes")
+    outputs = product([weight.shape[1], groups])
+    check_bias(a, bias, outputs)
+    if not all(map(is_size, weight.shape[2:])):
+        return a.with_shape([a.shape[0], outputs, *[None] * (a.rank - 2)])
+    sliding = Sliding.of(sizes(weight.shape[2:]), stride, pad_low, pad_high, dilation)
+    axes = zip(a.shape[2:], sliding.stride, sliding.span, *spread_padding(sliding, output_padding), strict=True)
+    space = [(dim - 1) * step + low + high - span + 2 if is_size(dim) else None for dim, step, span, low, high in axes]
+    if 0 in a.shape[2:] or any(dim is not None and dim < 1 for dim in space):
+        raise GraphError(f"the spatial axes may not be empty, and those of the result would be {space}")
+    return a.with_shape([a.shape[0], outputs, *space])
+
+
+def spread_padding(sliding: Sliding, output_padding: Ints) -> tuple[Ints, Ints]:
+    """The padding of the plain convolution that equals a transposed one, once its input is spread by the stride."""
+    extra = per_axis("output_padding", output_padding, sliding.rank, 0)
+    low = tuple(span - 1 - amount for span, amount in zip(sliding.span, sliding.pad_low, strict=True))
+    high = tuple(
+        span - 1 - amount + more for span, amount, more in zip(sliding.span, sliding.pad_high, extra, strict=True)
+    )
+    return low, high
+
+
+def _spread(a: Node, stride: Ints) -> Node:
+    """With `stride - 1` zeros after each element of the spatial axes."""
+    batch, channels, *space = sizes(a.shape)
+    apart = a.reshape([batch, channels, *(dim for length in space for dim in (length, 1))])
+    apart = pad(apart, low=[0] * 2 * len(space), high=[amount for step in stride for amount in (0, step - 1)])
+    return apart.reshape([batch, channels, *(length * step for length, step in zip(space, stride, strict=True))])
+
+
+@composite(conv_transpose)
+def _conv_transpose(a: Node, weight: Node, *bias: Node, groups: int, output_padding: Ints, **attrs: Ints) -> Node:
+    channels, outputs, *window = sizes(weight.shape)
+    sliding = Sliding.of(tuple(window), **attrs)
+    low, high = spread_padding(sliding, output_padding)
+    high = tuple(amount - step + 1 for amount, step in zip(high, sliding.stride, strict=True))
+    # Cropping comes last, since it may reach into the padding of the other end.
+    a = pad(_spread(a, sliding.stride), low=[max(n, 0) for n in low], high=[max(n, 0) for n in high])
+    a = pad(a, low=[min(n, 0) for n in low], high=[min(n, 0) for n in high])
+    flipped = weight[:, :, *[slice(None, None, -1)] * sliding.rank].reshape(
+        [groups, channels // groups, outputs, math.prod(window)]
+    )
+    flipped = flipped.permute_axes([0, 2, 1, 3]).reshape([groups * outputs, channels // groups, *window])
+    return conv(a, flipped, *bias, dilation=sliding.dilation, groups=groups)

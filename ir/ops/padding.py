@@ -1,0 +1,66 @@
+"""Padding and cropping. One rule serves every backend."""
+
+from typing import Any, Literal
+
+from ir.errors import GraphError
+from ir.ops.common import common_scalar
+from ir.registry.signature import Ints, primitive
+from ir.types import ArrayType, Dim, Type, is_size
+from ir.values import Array, Value, filled, map_arrays
+from ir.walk import Walk
+
+PadMode = Literal["constant", "reflect", "edge", "wrap"]
+
+
+@primitive("Pad")
+def pad(a: ArrayType, value: ArrayType | None = None, *, low: Ints, high: Ints, mode: PadMode = "constant") -> Type:
+    """Adds `low` elements before and `high` after each of the last axes, as `numpy.pad` does.
+
+    A negative amount crops, before anything is added. "constant" adds the scalar `value`, or 0 without one.
+    """
+    if len(low) != len(high) or len(low) > a.rank:
+        raise GraphError(f"expected as many low as high amounts, at most {a.rank}, got {list(low)} and {list(high)}")
+    if value is not None:
+        common_scalar(a, value)
+        if value.shape or mode != "constant":
+            raise GraphError(f"the value must be a scalar, and is only for the mode 'constant'; got {value}, {mode!r}")
+    amounts = _for_all_axes(low, high, a.rank)
+    return a.with_shape(_padded_dim(dim, *pair, mode) for dim, pair in zip(a.shape, amounts, strict=True))
+
+
+def _for_all_axes(low: Ints, high: Ints, rank: int) -> list[tuple[int, int]]:
+    return [(0, 0)] * (rank - len(low)) + list(zip(low, high, strict=True))
+
+
+def _padded_dim(dim: Dim, low: int, high: int, mode: PadMode) -> Dim:
+    if low == high == 0:
+        return dim
+    if not is_size(dim):
+        return None
+    kept = dim + min(low, 0) + min(high, 0)
+    if kept < 0:
+        raise GraphError(f"cannot crop {dim - kept} elements from an axis of {dim}")
+    if kept == 0 and mode != "constant" and max(low, high) > 0:
+        raise GraphError(f"the mode {mode!r} has no elements to repeat on an empty axis")
+    return dim + low + high
+
+
+def padded(xp: Any, array: Array, low: Ints, high: Ints, value: Any = 0, mode: PadMode = "constant") -> Array:
+    """What `Pad` does to one array."""
+    amounts = _for_all_axes(low, high, array.ndim)
+    if min((*low, *high), default=0) < 0:
+        array = array[tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in amounts)]
+    if max((*low, *high), default=0) <= 0:
+        return array
+    widths = [(max(before, 0), max(after, 0)) for before, after in amounts]
+    if mode == "constant":
+        return xp.pad(array, widths, constant_values=xp.asarray(value, array.dtype))
+    return xp.pad(array, widths, mode)
+
+
+@pad.rule("any")
+def _pad(walk: Walk, a: Value, value: Value = None, *, low: Ints, high: Ints, mode: PadMode) -> Value:
+    if value is None or 0 in walk.type.shape:
+        value = filled(walk.xp, walk.type.with_shape(()))
+        mode = "constant" if 0 in walk.type.shape else mode
+    return map_arrays(lambda array, fill: padded(walk.xp, array, low, high, fill, mode), a, value)

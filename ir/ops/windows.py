@@ -1,0 +1,144 @@
+"""Windows that slide over the last axes of an array, and reducing each of them.
+
+A per-axis attribute has one entry for each axis of the window, or a single entry for all.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ir.errors import GraphError
+from ir.ops.common import NUMBERS, require_kind, require_rank, widen
+from ir.ops.padding import padded
+from ir.registry.op import Op
+from ir.registry.signature import Ints, primitive
+from ir.types import ArrayType, Dim, ScalarType, Shape, Type, is_size
+from ir.values import Array
+from ir.walk import Walk
+
+
+def per_axis(name: str, given: Ints, rank: int, least: int | None = None) -> Ints:
+    if len(given) not in (1, rank):
+        raise GraphError(f"{name} needs one entry, or one for each of {rank} axes, got {list(given)}")
+    if least is not None and min(given, default=least) < least:
+        raise GraphError(f"{name} must be at least {least}, got {list(given)}")
+    return given * rank if len(given) == 1 else given
+
+
+@dataclass(frozen=True)
+class Sliding:
+    """Where the windows lie. The fields are named as the ops' attributes are, and have an entry for each axis."""
+
+    window: Ints
+    stride: Ints
+    pad_low: Ints
+    pad_high: Ints
+    dilation: Ints
+
+    @staticmethod
+    def of(window: Ints, stride: Ints, pad_low: Ints, pad_high: Ints, dilation: Ints) -> Sliding:
+        if not (rank := len(window)):
+            raise GraphError("the window needs at least one axis")
+        return Sliding(
+            per_axis("window", window, rank, 1),
+            per_axis("stride", stride, rank, 1),
+            per_axis("pad_low", pad_low, rank),
+            per_axis("pad_high", pad_high, rank),
+            per_axis("dilation", dilation, rank, 1),
+        )
+
+    @property
+    def rank(self) -> int:
+        return len(self.window)
+
+    @property
+    def span(self) -> Ints:
+        """How many elements a window reaches across."""
+        return tuple(step * (taps - 1) + 1 for taps, step in zip(self.window, self.dilation, strict=True))
+
+    def counts(self, shape: Shape, ceil_mode: bool = False) -> Shape:
+        """The number of windows along each of the last axes of `shape`."""
+        return tuple(self._count(axis, dim, ceil_mode) for axis, dim in enumerate(shape[-self.rank :]))
+
+    def _count(self, axis: int, dim: Dim, ceil_mode: bool) -> Dim:
+        low, high, stride, span = self.pad_low[axis], self.pad_high[axis], self.stride[axis], self.span[axis]
+        if not is_size(dim):
+            return dim if stride == 1 and low + high == span - 1 else None
+        if dim + min(low, 0) + min(high, 0) < 0:
+            raise GraphError(f"the padding of {low} and {high} crops more than an axis of {dim} has")
+        count = (dim + low + high - span + (stride - 1 if ceil_mode else 0)) // stride + 1
+        if ceil_mode and (count - 1) * stride >= dim + low:
+            count -= 1
+        if count < 1:
+            raise GraphError(f"a window that spans {span} does not fit an axis of {dim} padded by {low} and {high}")
+        return count
+
+    def covering(self, shape: tuple[int, ...], counts: tuple[int, ...]) -> Sliding:
+        """With just the high padding that `counts` windows need."""
+        axes = zip(shape[-self.rank :], counts, self.stride, self.span, self.pad_low, strict=True)
+        high = tuple(max((count - 1) * stride + span - low - dim, 0) for dim, count, stride, span, low in axes)
+        return replace(self, pad_high=high)
+
+    def taps(self, axis: int, count: int) -> list[slice]:
+        """For each place in the window, the elements of a padded axis that `count` windows have there."""
+        stride, starts = self.stride[axis], range(0, self.span[axis], self.dilation[axis])
+        return [slice(start, start + (count - 1) * stride + 1, stride) for start in starts]
+
+
+def slid_type(a: ArrayType, sliding: Sliding, ceil_mode: bool = False) -> ArrayType:
+    require_rank(a, sliding.rank)
+    return a.with_shape(a.shape[: -sliding.rank] + sliding.counts(a.shape, ceil_mode))
+
+
+def lowest(scalar: ScalarType) -> Array:
+    """What no element is below."""
+    return np.array(-np.inf if scalar.is_float else scalar.min, scalar.dtype)
+
+
+def fold_taps(walk: Walk, array: Array, sliding: Sliding, fill: Any, combine: Callable[[Array, Array], Array]) -> Array:
+    """Reduces each window one axis at a time, so that the work follows the sum of its sides, not their product."""
+    array = padded(walk.xp, array, sliding.pad_low, sliding.pad_high, fill)
+    for axis in range(-1, -sliding.rank - 1, -1):
+        after = (slice(None),) * (-axis - 1)
+        parts = [array[..., tap, *after] for tap in sliding.taps(axis, walk.type.shape[axis])]
+        array = functools.reduce(combine, parts)
+    return array
+
+
+def _window_reduction(name: str, doc: str, ufunc: np.ufunc, fill: Callable[[ScalarType], Any]) -> Op:
+    def type_rule(
+        a: ArrayType,
+        *,
+        window: Ints,
+        stride: Ints = (1,),
+        pad_low: Ints = (0,),
+        pad_high: Ints = (0,),
+        dilation: Ints = (1,),
+    ) -> Type:
+        require_kind(a, NUMBERS, max_bits=64)
+        return slid_type(a, Sliding.of(window, stride, pad_low, pad_high, dilation))
+
+    def meaning(walk: Walk, a: Array, **attrs: Ints) -> Array:
+        scalar = walk.type.scalar
+        return fold_taps(walk, widen(a), Sliding.of(**attrs), fill(scalar), ufunc).astype(scalar.dtype, copy=False)
+
+    op = primitive(name, doc=doc)(type_rule)
+    op.rule("numpy")(meaning)
+    return op
+
+
+window_sum = _window_reduction(
+    "WindowSum", "The sum of each window over the last axes. Padding is 0, and integers wrap.", np.add, lambda _: 0
+)
+window_max = _window_reduction(
+    "WindowMax",
+    "The largest element of each window over the last axes. Padding is the type's lowest value, NaN propagates,"
+    " and the first of tied elements gets the gradient.",
+    np.maximum,
+    lowest,
+)
