@@ -157,6 +157,8 @@ def check_exponent(walk: Walk, exponent: Array) -> None:
 @power.rule("numpy")
 def _power(walk: Walk, a: Array, b: Array) -> Value:
     check_exponent(walk, b)
+    if walk.type.scalar.is_float and np.any(b == 0.5):  # NumPy may take `sqrt`, which gives NaN for -inf.
+        a = np.where((b == 0.5) & (a == -np.inf), -a, a)
     return compute(np.power, walk.type.scalar, a, b)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from ir.ops import arithmetic as ops
-from ir.ops.common import broadcast_leaf, constant_of
+from ir.ops.common import broadcast_leaf, constant_of, widen
 from ir.registry.op import Op
 from ir.types import bit
 from ir.values import Array, Value, Wide, map_arrays
@@ -86,7 +86,7 @@ def _power(walk: JaxWalk, a: Array, b: Array) -> Array:
     known = constant_of(walk.node.operands[1])
     if known is not None and known.size == 1 and float(known.item()) in range(_MAX_UNROLLED_EXPONENT):
         raise_to = partial(lax.integer_pow, y=int(known.item()))
-        return (raise_to if is_float else wrapping(raise_to))(a)
+        return raise_to(widen(a)).astype(a.dtype) if is_float else wrapping(raise_to)(a)
     return lax.pow(a, b) if is_float else wrapping(_square_and_multiply)(a, b)
 
 
