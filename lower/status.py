@@ -35,7 +35,7 @@ class CheckTable:
             return jnp.where(jnp.all(ok), OK, np.array([code, 0, 0], np.uint32))
         ok, offender = jnp.ravel(ok), jnp.ravel(offender)
         first = _first_true(~ok)
-        value = offender.at[first].get(mode="clip")
+        value = _row(offender, first)
         high = value >> 32 if value.dtype.itemsize == 8 else -(value < 0).astype(np.int32)
         return jnp.where(first < ok.size, jnp.stack([code, value.astype(np.uint32), high.astype(np.uint32)]), OK)
 
@@ -75,7 +75,16 @@ def _first_true(flags: Array) -> Array:
 
 
 def _first_row(statuses: Array) -> Array:
-    return statuses.at[_first_true(statuses[:, 0] != 0)].get(mode="clip")
+    return _row(statuses, _first_true(statuses[:, 0] != 0))
+
+
+def _row(array: Array, index: Array) -> Array:
+    """A gather, not JAX's `dynamic_slice`.
+
+    XLA's CPU emitter confuses an instruction that JAX named `dynamic_slice.5` with its own `dynamic-slice.5` when
+    they meet in one fusion, and then crashes or computes with the wrong one.
+    """
+    return jnp.take(array, index, axis=0, mode="clip")
 
 
 @jax.custom_batching.custom_vmap
