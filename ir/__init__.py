@@ -3,14 +3,25 @@
 from ir import ops
 from ir.builder import JoinType
 from ir.context import Context, create_context
+from ir.custom import shape_functions
+from ir.custom.definition import OpDefinition, OpDefinitionBuilder
+from ir.custom.inference import ShapeContext, infer_shapes
 from ir.errors import DefinitionError, Error, FormatError, GraphError, InputError, RunError, UnsupportedError
 from ir.formats.files import load, save
+from ir.formats.rewrites import load_rewrites, save_rewrites
 from ir.formats.text import fingerprint
 from ir.formats.text import render as _render
 from ir.graph import Graph
 from ir.interpreter import evaluate
 from ir.node import Node
 from ir.ops.joins import NULL_HEADER
+from ir.registry.table import scope as op_scope
+from ir.rewrite.bisection import bisect
+from ir.rewrite.index import Index
+from ir.rewrite.optimizer import optimize
+from ir.rewrite.pattern import NoMatch, Pattern, pattern
+from ir.rewrite.patterns import default_patterns
+from ir.rewrite.records import replay
 from ir.tracing import trace
 from ir.types import (
     ArrayType,
@@ -67,11 +78,17 @@ __all__ = [
     "FormatError",
     "Graph",
     "GraphError",
+    "Index",
     "InputError",
     "JoinType",
+    "NoMatch",
     "Node",
+    "OpDefinition",
+    "OpDefinitionBuilder",
+    "Pattern",
     "RunError",
     "ScalarType",
+    "ShapeContext",
     "TupleType",
     "Type",
     "UnsupportedError",
@@ -79,8 +96,10 @@ __all__ = [
     "Wide",
     "array_type",
     "bf16",
+    "bisect",
     "bit",
     "create_context",
+    "default_patterns",
     "evaluate",
     "f16",
     "f32",
@@ -91,11 +110,19 @@ __all__ = [
     "i32",
     "i64",
     "i128",
+    "infer_shapes",
     "load",
+    "load_rewrites",
     "named_tuple_type",
+    "op_scope",
     "ops",
+    "optimize",
+    "pattern",
+    "replay",
     "save",
+    "save_rewrites",
     "scalar_type",
+    "shape_functions",
     "trace",
     "tuple_type",
     "u8",
