@@ -46,7 +46,8 @@ class NumpyWalk(Walk):
             raise RunError(f"{self.where()}: {message}")
 
     def take(self, array: Array, indices: Array, axis: int) -> Array:
-        return np.take(array, indices, axis)
+        # `np.take` would first copy all of an array that is broadcast or transposed.
+        return array[(*[slice(None)] * (axis % array.ndim), indices)]
 
     def print(self, message: str, value: Value, of: Type) -> None:
         print_value(message, value, of)
