@@ -126,7 +126,8 @@ def _read_elements(given: list[Any], declared: VectorType, where: str, xp: Any) 
     if is_size(declared.length) and len(given) != declared.length:
         raise InputError(f"{where}: expected {declared}, got a list of {count(len(given), 'element')}")
     if not given:
-        return filled(np, VectorType(0, declared.element.map(lambda d: d if is_size(d) else 0, lambda s: s)))
+        empty = filled(np, VectorType(0, declared.element.map(lambda d: d if is_size(d) else 0, lambda s: s)))
+        return empty if any(True for _ in declared.leaves()) else _Leafless(empty, 0)
     if isinstance(declared.element, ArrayType) and isinstance(given[0], int | float | list):
         return _read_leaf(given, next(declared.leaves()), where, xp)
     elements = [_read(element, declared.element, (), f"{where}[{i}]", xp) for i, element in enumerate(given)]
