@@ -1,5 +1,6 @@
 """Scatter."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -25,8 +26,31 @@ def _scatter(walk: JaxWalk, a: Value, indices: Array, updates: Value, *, axis: i
         return summed(lambda target, terms: target.at[places].add(terms, mode="clip"), a, updates)
     if combine == "multiply":
         target, factors = map(widen if walk.type.scalar.is_float else unsigned, (a, updates))
-        return target.at[places].multiply(factors, mode="clip").astype(a.dtype)
+        product = _multiply_rows(jnp.moveaxis(target, axis, 0), indices, jnp.moveaxis(factors, axis, 0))
+        return jnp.moveaxis(product, 0, axis).astype(a.dtype)
     return getattr(a.at[places], combine)(updates, mode="clip")
+
+
+@jax.custom_jvp
+def _multiply_rows(a: Array, indices: Array, factors: Array) -> Array:
+    return a.at[indices].multiply(factors, mode="clip")
+
+
+@_multiply_rows.defjvp
+def _multiply_rows_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    """JAX has no derivative for repeated indices, so this one multiplies up each run of sorted ones."""
+    order = jnp.argsort(primals[1])
+    places = primals[1][order]
+
+    def extend(earlier: tuple[Array, Array], later: tuple[Array, Array]) -> tuple[Array, Array]:
+        return later[0], jnp.where(earlier[0] == later[0], earlier[1], 1) * later[1]
+
+    def by_runs(a: Array, factors: Array) -> Array:
+        _, running = lax.associative_scan(extend, (jnp.expand_dims(places, range(1, a.ndim)), factors[order]))
+        ends = jnp.full(len(a), -1, np.int32).at[places].max(lax.iota(np.int32, len(places)), mode="clip")
+        return a * jnp.where(jnp.expand_dims(ends >= 0, range(1, a.ndim)), running[ends], 1)
+
+    return _multiply_rows(*primals), jax.jvp(by_runs, primals[::2], tangents[::2])[1]
 
 
 def _set_last(walk: JaxWalk, a: Value, indices: Array, updates: Value, axis: int) -> Value:
