@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend.random import threefry2x32_p
 
 from ir.graph import Graph
 from ir.node import Node
@@ -128,7 +130,12 @@ class JaxWalk(Walk):
         return jax.random.key_data(jax.random.fold_in(_threefry(key), number))
 
     def random_words(self, key: Any, shape: tuple[int, ...]) -> Array:
-        return jax.random.bits(_threefry(key), shape, np.uint32)
+        if getattr(jax.config, "jax_threefry_partitionable", True):
+            return jax.random.bits(_threefry(key), shape, np.uint32)
+        # With that setting off, JAX counts the elements in another way than the interpreter does.
+        counter = lax.iota(np.uint32, math.prod(shape))
+        first, second = threefry2x32_p.bind(key[0], key[1], jnp.zeros_like(counter), counter)
+        return (first ^ second).reshape(shape)
 
 
 def _threefry(key: Array) -> Array:
