@@ -238,6 +238,15 @@ class Builder:
             (body,), captured = self.close_over([graph], [types[0], types[1].element, *types[2:]])
             return self.apply("Iterate", nodes + captured, {"graph": body, "reverse": reverse, "remat": remat})
 
+    def map(self, graph: Body, input: Operand, *invariants: Operand) -> Node:
+        """Applies `graph(element, *invariants)`, which has no effects, to all elements of the vector `input`."""
+        with self.atomically():
+            nodes = self._arguments([input, *invariants], graph)
+            if not isinstance(vector := nodes[0].type, VectorType):
+                raise GraphError(f"map runs over a vector, got {vector}; use array_to_vector or zip")
+            (body,), captured = self.close_over([graph], [vector.element, *(node.type for node in nodes[1:])])
+            return self.apply("Map", nodes + captured, {"graph": body})
+
     def cond(self, condition: Operand, if_true: Body, if_false: Body, *operands: Operand) -> Node:
         """Runs `if_true(*operands)` or `if_false(*operands)`, by a scalar bit."""
         with self.atomically():

@@ -40,7 +40,8 @@ def broadcast(*shapes: Shape) -> Shape:
     for axis in range(-max(map(len, shapes)), 0):
         dims = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1]
         try:
-            result.append(merge(dims, "sizes") if dims else 1)
+            merged = merge(dims, "sizes") if dims else 1
+            result.append(None if isinstance(merged, str) and None in dims else merged)  # The name may stand for 1.
         except GraphError as error:
             listing = " and ".join(map(format_shape, dict.fromkeys(shapes)))
             raise GraphError(f"shapes {listing} do not broadcast: at axis {axis} the {error}") from None
@@ -71,6 +72,11 @@ def sizes(shape: Shape) -> tuple[int, ...]:
 
 def size(dim: Dim) -> int:
     return sizes((dim,))[0]
+
+
+def element_count(of: Type) -> int:
+    """The number of elements in a value of a concrete type."""
+    return sum(math.prod(sizes(leaf.shape)) for leaf in of.leaves())
 
 
 def normalize_axis(axis: int, rank: int) -> int:

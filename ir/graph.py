@@ -123,10 +123,11 @@ class Graph(Builder):
             yield
         except BaseException:
             for graph, mark in marks:
-                graph._truncate(mark)
+                graph.truncate_to(mark)
             raise
 
-    def _truncate(self, length: int) -> None:
+    def truncate_to(self, length: int) -> None:
+        """Discards the latest nodes of an open graph."""
         for node in self._nodes[length:]:
             if node.name is not None:
                 del self._named[node.name]
@@ -269,6 +270,10 @@ class Graph(Builder):
         self.context.check_new_name(name, node.name, self._named, node.describe)
         node.name = name
         self._named[name] = node
+
+    def release_name(self, name: str) -> None:
+        """Frees the name of a node that the rewriter has removed from its working copy."""
+        del self._named[name]
 
     def retrieve_node(self, name: str) -> Node:
         if name not in self._named:

@@ -29,7 +29,19 @@ def _operator(op: str, *, on_bits: str | None = None, reflected: bool = False) -
 class Node:
     """A value in a graph. `==` is identity; every op is also a method, as in `x.sum([0])` or `x.tanh()`."""
 
-    __slots__ = ("annotations", "attrs", "definition", "effects", "graph", "id", "name", "operands", "origin", "type")
+    __slots__ = (
+        "annotations",
+        "attrs",
+        "definition",
+        "effects",
+        "graph",
+        "id",
+        "name",
+        "number",
+        "operands",
+        "origin",
+        "type",
+    )
     __array_ufunc__ = None  # So that `array * node` reaches `__rmul__`.
 
     def __init__(
@@ -37,6 +49,8 @@ class Node:
     ) -> None:
         self.graph = graph
         self.id = id
+        self.number = id
+        """What messages call an unnamed node: in a program, its id in the graph that the user compiled."""
         self.definition = op
         self.operands = operands
         self.attrs = attrs
@@ -80,7 +94,7 @@ class Node:
 
     def describe(self) -> str:
         """How messages name the node."""
-        label = f"%{self.id}" if self.name is None else repr(self.name)
+        label = f"%{self.number}" if self.name is None else repr(self.name)
         return f"node {label} ({self.op}{', ' + self.origin if self.origin else ''})"
 
     def get_type(self) -> Type:

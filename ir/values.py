@@ -60,6 +60,12 @@ def from_integers(integers: Any, scalar: ScalarType) -> Value:
     return Wide(low, np.asarray(integers >> 64 & _LOW_BITS, object).astype(np.uint64), scalar.is_signed)
 
 
+def first_number(leaf: Value) -> int | float:
+    """The first element of a leaf, as Python's own number."""
+    first = map_arrays(lambda array: np.asarray(array).flat[:1], leaf)
+    return float(first[0]) if not isinstance(first, Wide) and first.dtype.kind in "fV" else int(to_integers(first)[0])
+
+
 def map_arrays(function: Callable[..., Array], *values: Value) -> Value:
     """Applies a function to the corresponding arrays of values of one structure."""
     first = values[0]
@@ -123,6 +129,17 @@ class TypedValue:
         return sum(array.size for array in arrays_of(self.value))
 
     @cached_property
+    def fill(self) -> int | float | None:
+        """The number that every element of a leaf is, bit for bit, if there is one."""
+        if isinstance(self.value, tuple) or not self.size or not isinstance(self.type, ArrayType):
+            return None
+        for array in arrays_of(self.value):
+            words = array.reshape(-1).view(f"u{array.dtype.itemsize}")
+            if words[-1] != words[0] or (words != words[0]).any():
+                return None
+        return first_number(self.value)
+
+    @cached_property
     def digest(self) -> str:
         hasher = hashlib.sha256(str(self.type).encode())
         for array in arrays_of(self.value):
@@ -135,7 +152,8 @@ class TypedValue:
         return isinstance(other, TypedValue) and self.type == other.type and self.digest == other.digest
 
     def __hash__(self) -> int:
-        return hash(self.digest)
+        # A sample, so that large values are read whole only when two look alike.
+        return hash((self.type, *(array.flat[:8].tobytes() for array in arrays_of(self.value))))
 
     def __repr__(self) -> str:
         return f"<value of {self.type}>"

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import operator
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +18,8 @@ from ir.graph import Graph
 from ir.host import is_traced, read_value, to_host
 from ir.narrowing import narrow
 from ir.registry.operation import Effect
+from ir.rewrite.optimizer import simplify
+from ir.rewrite.pattern import Pattern
 from ir.specialize import is_concrete, specialize
 from ir.types import Type
 from ir.values import Array, TypedValue, Value, map_arrays
@@ -43,6 +45,9 @@ def compile(
     checks: Checks = "raise",
     precision: Precision = "highest",
     x32: bool = False,
+    optimize: bool = True,
+    patterns: Iterable[Pattern] | None = None,
+    fast_math: bool = False,
 ) -> "Compiled":
     """A finalized graph as a function that works under `jit`, `grad` and `vmap`. It compiles when first called.
 
@@ -53,8 +58,20 @@ def compile(
             "off" drops the checks.
         precision: of float products on accelerators: "highest", "high" or "default".
         x32: narrows the graph's 64-bit types to 32 bits, so that it runs under a transform with x64 off.
+        optimize: rewrites the graph first, as `ir.optimize` does.
+        patterns: run before the default ones of their priority, and in place of any of their name.
+        fast_math: also runs the rewrites that change the rounding of floats.
     """
-    return Compiled(runnable_graph(graph), Options.checked(device, checks, precision, x32))
+    options = Options.checked(
+        device=device,
+        checks=checks,
+        precision=precision,
+        x32=x32,
+        optimize=optimize,
+        patterns=patterns,
+        fast_math=fast_math,
+    )
+    return Compiled(runnable_graph(graph), options)
 
 
 class Compiled:
@@ -77,17 +94,17 @@ class Compiled:
         self._stored = {name: self._place(node.attrs["value"]) for name, node in self._parameter_nodes.items()}
         self.parameters: dict[str, Any] = {name: self._for_users(name) for name in self.graph.parameters}
         """The trainable parameters, by name. A call uses what this holds; `apply` takes others."""
-        self._accepted = dict(self.parameters), self._stored
+        self._accepted = *jax.tree.flatten(self.parameters), self._stored
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """Runs the graph. `key=` is a seed or a JAX key for its random ops, and is fresh by default."""
-        accepted, values = self._accepted
-        current = self.parameters
-        if current.keys() != accepted.keys() or any(map(operator.is_not, current.values(), accepted.values())):
-            values = self._read_parameters(current)
-            if not any(map(is_traced, jax.tree.leaves(values))):
+        accepted_leaves, accepted_structure, values = self._accepted
+        leaves, structure = jax.tree.flatten(self.parameters)
+        if structure != accepted_structure or any(map(operator.is_not, leaves, accepted_leaves)):
+            values = self._read_parameters(self.parameters)
+            if all(map(_is_fixed, leaves)):
                 values = x64.to_device(values, self._options.device)
-                self._accepted = dict(current), values
+                self._accepted = leaves, structure, values
         return self._run(values, inputs, named)
 
     def apply(self, parameters: Mapping[str, Any], /, *inputs: Any, **named: Any) -> Any:
@@ -149,6 +166,8 @@ class Compiled:
 
     def _specialize(self, types: Sequence[Type]) -> _Entry:
         graph = self.graph if self._is_concrete else specialize(self.graph, types)
+        if self._options.patterns is not None:
+            graph = simplify(graph, self._options.patterns, self._options.fast_math)
         checks = None if self._options.checks == "off" else self._checks
         program = Program(graph, self._options.precision, checks)
         constants = [self._place(stored) for stored in program.large_constants]
@@ -194,12 +213,15 @@ class Compiled:
 _AS_IT_IS = contextlib.nullcontext()
 
 
+def _is_fixed(leaf: Any) -> bool:
+    """Whether the same object is sure to hold the same elements at the next call."""
+    return not leaf.flags.writeable if isinstance(leaf, np.ndarray) else not is_traced(leaf)
+
+
 def _signature(inputs: Sequence[Any]) -> Hashable | None:
     """All that decides how arrays in tuples and dicts are read. None for inputs with anything else in them."""
     try:
-        return tuple(
-            [(item.shape, item.dtype) if hasattr(item, "dtype") else _container_signature(item) for item in inputs]
-        )
+        return tuple([_array_signature(x) if hasattr(x, "dtype") else _container_signature(x) for x in inputs])
     except (AttributeError, TypeError, ValueError):
         return None
 
@@ -208,7 +230,11 @@ def _container_signature(given: Any) -> Hashable:
     if isinstance(given, list):  # Which may be long, and is always converted.
         raise TypeError
     leaves, structure = jax.tree.flatten(given, is_leaf=lambda item: isinstance(item, list))
-    return structure, *[(leaf.shape, leaf.dtype) for leaf in leaves]
+    return structure, *map(_array_signature, leaves)
+
+
+def _array_signature(array: Any) -> Hashable:
+    return array.shape, array.dtype, type(array) is np.ma.MaskedArray  # A warm `jit` would ignore a mask.
 
 
 def _read_key(key: Any, is_direct: bool) -> Array:

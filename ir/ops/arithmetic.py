@@ -35,7 +35,7 @@ def unary(name: str, doc: str, kinds: Kinds, meaning: Meaning, *, gives_bits: bo
         require_kind(a, kinds)
         return a.with_scalar(bit) if gives_bits else a
 
-    op = primitive(name, doc=doc, **options)(type_rule)
+    op = primitive(name, doc=doc, elementwise=True, **options)(type_rule)
     op.rule("numpy")(lambda walk, a: compute(meaning, walk.type.scalar, a))
     return op
 
@@ -56,7 +56,7 @@ def binary(
         require_kind(result, kinds, max_bits=max_bits)
         return result.with_scalar(bit) if gives_bits else result
 
-    op = primitive(name, doc=doc, **options)(type_rule)
+    op = primitive(name, doc=doc, elementwise=True, **options)(type_rule)
 
     @op.rule("numpy")
     def _(walk: Walk, a: Value, b: Value) -> Value:
@@ -162,7 +162,7 @@ def _power(walk: Walk, a: Array, b: Array) -> Value:
     return compute(np.power, walk.type.scalar, a, b)
 
 
-@primitive("MixedMultiply")
+@primitive("MixedMultiply", elementwise=True)
 def mixed_multiply(a: ArrayType, b: Bits) -> Type:
     """The element of `a`, an integer or a float, where the bit is 1, and 0 elsewhere."""
     require_kind(a, NUMBERS)
@@ -172,7 +172,7 @@ def mixed_multiply(a: ArrayType, b: Bits) -> Type:
 mixed_multiply.rule("any")(lambda walk, a, b: masked(walk.xp, b, a))
 
 
-@primitive("Truncate")
+@primitive("Truncate", elementwise=True)
 def truncate(a: ArrayType, *, scale: int) -> Type:
     """Divides integers by a positive constant, toward zero: -7 by 2 is -3. `scale` need not fit their type."""
     require_kind(a, EXACT)
@@ -192,7 +192,7 @@ def _truncate(walk: Walk, a: Value, *, scale: int) -> Value:
     return compute(lambda x: truncating_divide(x, np.array([scale], x.dtype).reshape(())), scalar, a)
 
 
-@primitive("Square")
+@primitive("Square", elementwise=True)
 def square(a: ArrayType) -> Type:
     """`a * a`."""
     return a
@@ -201,7 +201,7 @@ def square(a: ArrayType) -> Type:
 composite(square)(lambda a: a * a)
 
 
-@primitive("Clip")
+@primitive("Clip", elementwise=True)
 def clip(a: ArrayType, low: ArrayType, high: ArrayType) -> Type:
     """`minimum(maximum(a, low), high)`."""
     return broadcast_type(a, low, high)

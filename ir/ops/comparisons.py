@@ -24,7 +24,7 @@ is_nan = unary("IsNan", "Whether a float is NaN.", FLOATS, np.isnan, gives_bits=
 is_finite = unary("IsFinite", "Whether a float is neither infinite nor NaN.", FLOATS, np.isfinite, gives_bits=True)
 
 
-@primitive("Where")
+@primitive("Where", elementwise=True)
 def where(condition: Bits, a: ArrayType, b: ArrayType) -> Type:
     """`a` where the condition is 1, else `b`. All three broadcast, and both choices are computed."""
     choices = broadcast_type(a, b)

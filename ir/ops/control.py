@@ -83,11 +83,35 @@ def _iterate(
     outputs = map_arrays(np.array, filled(np, walk.type.elements[1]))
     run_step = walk.stepper(graph)
     for step in range(walk.operand_types[1].length)[:: -1 if reverse else 1]:
-        element = map_arrays(lambda array, step=step: array[step], input)
-        state, output = run_step(step, [state, element, *invariants])
-        for stacked, array in zip(arrays_of(outputs), arrays_of(output), strict=True):
-            stacked[step] = array
+        state, output = run_step(step, [state, _element(input, step), *invariants])
+        _store(outputs, step, output)
     return state, outputs
+
+
+@primitive("Map", subgraph_inputs=lambda types: [*types[0].members, *types[1:]])
+def map(input: VectorType, *invariants: Type, graph: Graph) -> Type:
+    """The vector of `graph(element, *invariants)`, computed for many elements at once. The body has no effects."""
+    result = result_of(graph, [input.element, *invariants])
+    if graph.effects:
+        raise GraphError("the body checks, draws or prints, so its steps have an order; use iterate")
+    return VectorType(input.length, result)
+
+
+@map.rule("numpy")
+def _map(walk: NumpyWalk, input: Value, *invariants: Value, graph: Graph) -> Value:
+    outputs = map_arrays(np.array, filled(np, walk.type))
+    for step in range(walk.type.length):
+        _store(outputs, step, walk.call(graph, [_element(input, step), *invariants]))
+    return outputs
+
+
+def _element(vector: Value, position: int) -> Value:
+    return map_arrays(lambda array: array[position], vector)
+
+
+def _store(vector: Value, position: int, element: Value) -> None:
+    for stacked, array in zip(arrays_of(vector), arrays_of(element), strict=True):
+        stacked[position] = array
 
 
 @primitive("Cond", subgraph_inputs=lambda types: types[1:])
@@ -150,11 +174,7 @@ def _print(walk: Walk, input: Value, *, message: str) -> Value:
     return input
 
 
-@primitive(
-    "Assert",
-    effects=lambda node: Effect.PURE if constant_of(node.operands[0]) else Effect.FAILS,
-    function_name="assert_",
-)
+@primitive("Assert", effects=Effect.FAILS, function_name="assert_")
 def assert_(condition: Bits, input: Type, *, message: str) -> Type:
     """The second operand. Fails the run if the condition, a scalar bit, is 0, even if nothing uses the result."""
     _require_scalar_bit(condition, "the condition")
@@ -163,5 +183,6 @@ def assert_(condition: Bits, input: Type, *, message: str) -> Type:
 
 @assert_.rule("any")
 def _assert(walk: Walk, condition: Array, input: Value, *, message: str) -> Value:
-    walk.check(condition, f"Assertion failed: {message}")
+    if not constant_of(walk.node.operands[0]):
+        walk.check(condition, f"Assertion failed: {message}")
     return input

@@ -14,7 +14,7 @@ from ir.values import Array, Value, Wide, arrays_of, from_integers, to_integers
 from ir.walk import Walk
 
 
-@primitive("Cast")
+@primitive("Cast", elementwise=True)
 def cast(a: ArrayType, *, scalar_type: ScalarType) -> Type:
     """Converts each element.
 

@@ -34,6 +34,7 @@ class Op:
         *,
         effects: Effect | Callable[[Node], Effect] = Effect.PURE,
         commutative: bool = False,
+        elementwise: bool = False,
         function_name: str | None = None,
         subgraph_inputs: Callable[[Sequence[Type]], Sequence[Type]] = list,
     ) -> None:
@@ -44,6 +45,8 @@ class Op:
         self.__doc__ = doc
         self.function_name = function_name or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
         self.commutative = commutative
+        self.elementwise = elementwise
+        """Whether each element of the result follows from the operands' elements at its place alone."""
         self.subgraph_inputs = subgraph_inputs
         """The input types of the op's subgraphs, given its operand types."""
         self.rules: dict[str, Rule] = {}

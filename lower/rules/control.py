@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ir.dimensions import element_count
 from ir.graph import Graph
 from ir.ops import control as ops
 from ir.registry.operation import Effect
@@ -15,6 +16,9 @@ from ir.values import Array, Value
 from lower.kernels import loops
 from lower.status import NOT_TAKEN
 from lower.walk import JaxWalk
+
+_MAX_MAPPED_ELEMENTS = 2**20
+"""`Map` goes batch by batch where one of the body's values, for all elements together, would be larger."""
 
 
 def _step_key(walk: JaxWalk, key: Array | None, step: Array | int) -> Array | None:
@@ -38,6 +42,20 @@ def _iterate(
     (state, status), outputs = lax.scan(body, carried, (input, numbers), length=length, reverse=reverse)
     walk.resume_from(status)
     return state, outputs
+
+
+@ops.map.rule("jax")
+def _map(walk: JaxWalk, input: Value, *invariants: Value, graph: Graph) -> Value:
+    run, length = walk.subroutine(graph), walk.type.length
+
+    def step(element: Value) -> Value:
+        return run((element, *invariants), None, None)[0]
+
+    nodes = (node for each in graph.reachable_graphs() for node in each.get_nodes() if node.operands)
+    batch = _MAX_MAPPED_ELEMENTS // max(1, max((element_count(node.type) for node in nodes), default=1))
+    if not isinstance(length, int) or length <= batch or not jax.tree.leaves(input):
+        return jax.vmap(step, axis_size=length)(input)
+    return lax.map(step, input, batch_size=batch if batch > 1 else None)
 
 
 @ops.cond.rule("jax")

@@ -1,0 +1,150 @@
+"""The declarative form of a pattern: a Python expression that is parsed, and never run.
+
+`Add(x, 0)` is an op and its operands. A name binds a node, and must bind the same one wherever it recurs; `_` binds
+nothing. A number is a constant filled with it. `inner := Exp(x)` names a matched node, `*rest` takes the remaining
+operands, `(Add | Subtract)(x, y)` allows either op, and `axis=0` or `axis=name` tests or binds an attribute.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ir.errors import DefinitionError
+from ir.node import Node
+from ir.rewrite.index import Index
+
+Bindings = dict[str, Any]
+Matches = Iterator[tuple[Bindings, tuple[Node, ...]]]
+
+
+def _bind(bindings: Bindings, name: str | None, value: Any) -> Bindings | None:
+    if name is None or name == "_":
+        return bindings
+    return {**bindings, name: value} if bindings.get(name, value) == value else None
+
+
+@dataclass(frozen=True)
+class _Leaf:
+    name: str | None = None
+    number: float | None = None
+    depth = 0
+
+    @property
+    def names(self) -> list[str]:
+        return [self.name] if self.name else []
+
+    def matches(self, index: Index, node: Node, bound: Bindings, nodes: tuple[Node, ...], misses: list[str]) -> Matches:
+        if self.number is not None and index.fill_value(node) != self.number:
+            if node.op == "Constant":
+                misses.append(f"a constant is not {self.number}")
+        elif (bindings := _bind(bound, self.name, node)) is not None:
+            yield bindings, nodes
+
+
+@dataclass(frozen=True)
+class Form:
+    """An op applied to forms."""
+
+    ops: tuple[str, ...]
+    operands: tuple[Form | _Leaf, ...]
+    rest: str | None
+    required_attrs: dict[str, Any]
+    bound_attrs: dict[str, str]
+    name: str | None = None
+
+    @property
+    def depth(self) -> int:
+        return 1 + max((operand.depth for operand in self.operands), default=0)
+
+    @property
+    def names(self) -> list[str]:
+        own = [name for name in (self.name, self.rest, *self.bound_attrs.values()) if name]
+        return own + [name for operand in self.operands for name in operand.names]
+
+    def matches(self, index: Index, node: Node, bound: Bindings, nodes: tuple[Node, ...], misses: list[str]) -> Matches:
+        """Each way to match, with the bindings and the matched nodes. Near misses are noted in `misses`."""
+        operands, arity = node.operands, len(self.operands)
+        if node.op not in self.ops or len(operands) < arity or (len(operands) > arity and self.rest is None):
+            if len(nodes) > 1:
+                misses.append(f"an operand of {nodes[-1].op} is not {' or '.join(self.ops)}")
+            return
+        bindings = self._bind_node(node, bound, misses)
+        if bindings is None:
+            return
+        yield from self._match_operands(index, operands, 0, bindings, (*nodes, node), misses)
+        if node.definition.commutative and len(operands) == arity == 2 and operands[0] is not operands[1]:
+            yield from self._match_operands(index, operands[::-1], 0, bindings, (*nodes, node), misses)
+
+    def _bind_node(self, node: Node, bound: Bindings, misses: list[str]) -> Bindings | None:
+        for attribute, wanted in self.required_attrs.items():
+            if node.attrs[attribute] != wanted:
+                misses.append(f"{attribute} of {node.op} is not {wanted!r}")
+                return None
+        bindings = _bind(bound, self.name, node)
+        if self.rest not in (None, "_") and bindings is not None:
+            bindings = _bind(bindings, self.rest, list(node.operands[len(self.operands) :]))
+        for attribute, name in self.bound_attrs.items():
+            bindings = None if bindings is None else _bind(bindings, name, node.attrs[attribute])
+        return bindings
+
+    def _match_operands(
+        self,
+        index: Index,
+        operands: Sequence[Node],
+        position: int,
+        bound: Bindings,
+        nodes: tuple[Node, ...],
+        misses: list[str],
+    ) -> Matches:
+        if position == len(self.operands):
+            yield bound, nodes
+            return
+        for bindings, matched in self.operands[position].matches(index, operands[position], bound, nodes, misses):
+            yield from self._match_operands(index, operands, position + 1, bindings, matched, misses)
+
+
+def parse_form(source: str) -> Form:
+    try:
+        form = _parse(ast.parse(f"({source})", mode="eval").body)
+    except (SyntaxError, ValueError, TypeError, RecursionError) as error:
+        raise DefinitionError(f"cannot read the pattern {source!r}: {error}; write one like 'Add(x, 0)'") from None
+    if not isinstance(form, Form):
+        raise DefinitionError(f"the pattern {source!r} needs an op at its root, as in 'Add(x, 0)'")
+    return form
+
+
+def _parse(tree: ast.expr, name: str | None = None) -> Form | _Leaf:
+    match tree:
+        case ast.NamedExpr(target=ast.Name(id=label), value=value):
+            return _parse(value, label)
+        case ast.Name(id=label):
+            return _Leaf(label)
+        case ast.Call(func=ops, args=operands, keywords=keywords):
+            rest = None
+            match operands:
+                case [*operands, ast.Starred(value=ast.Name(id=rest))]:
+                    pass
+            bound = {str(k.arg): k.value.id for k in keywords if isinstance(k.value, ast.Name)}
+            required = {str(k.arg): _frozen(ast.literal_eval(k.value)) for k in keywords if k.arg not in bound}
+            return Form(_op_names(ops), tuple(map(_parse, operands)), rest, required, bound, name)
+    if not isinstance(number := ast.literal_eval(tree), int | float):
+        raise ValueError(f"{ast.unparse(tree)} is no op, name or number")
+    return _Leaf(name, number)
+
+
+def _op_names(tree: ast.expr) -> tuple[str, ...]:
+    match tree:
+        case ast.BinOp(left=left, op=ast.BitOr(), right=right):
+            return _op_names(left) + _op_names(right)
+        case ast.Name() | ast.Attribute():
+            return (ast.unparse(tree),)
+        case ast.Constant(value=str(name)):
+            return (name,)
+    raise ValueError(f"{ast.unparse(tree)} is no op name")
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
