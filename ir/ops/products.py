@@ -57,3 +57,24 @@ def _dot(a: Node, b: Node) -> Node:
     *batch, inner, columns = sizes(b.shape)
     matrix = b.permute_axes([rank - 2, *range(rank - 2), rank - 1]).reshape([inner, math.prod(batch) * columns])
     return (a @ matrix).reshape([*a.shape[:-1], *batch, columns])
+
+
+@primitive("Gemm")
+def gemm(a: ArrayType, b: ArrayType, *, transpose_a: bool = False, transpose_b: bool = False) -> Type:
+    """`matmul` of operands of rank 2 or more, after swapping the last two axes of each whose flag is set."""
+    require_rank(a, 2)
+    require_rank(b, 2)
+    a, b = (x.with_shape(x.shape[i] for i in _axes(x.rank, flag)) for x, flag in ((a, transpose_a), (b, transpose_b)))
+    return matmul.type_rule(a, b)
+
+
+def _axes(rank: int, swaps_last: bool) -> list[int]:
+    return [*range(rank - 2), rank - 1, rank - 2] if swaps_last else list(range(rank))
+
+
+@composite(gemm)
+def _gemm(a: Node, b: Node, *, transpose_a: bool, transpose_b: bool) -> Node:
+    a, b = (
+        x.permute_axes(_axes(len(x.shape), True)) if flag else x for x, flag in ((a, transpose_a), (b, transpose_b))
+    )
+    return a @ b

@@ -18,13 +18,8 @@ def cases(*stems):
     return [pytest.param(stem, case, id=f"{stem}/{case['name']}") for stem in stems for case in read_cases(stem)]
 
 
-def load(stem, case):
-    try:
-        return ciphercore.loads(json.dumps(case["context"]))
-    except ir.UnsupportedError:
-        if stem in ("core", "wide", "tables"):
-            raise
-        pytest.skip("uses an operation that is not implemented")
+def load(case):
+    return ciphercore.loads(json.dumps(case["context"]))
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -32,7 +27,7 @@ def load(stem, case):
 def test_result(stem, case, engine):
     if case["name"].startswith(DEFECTS_WE_MEND):
         pytest.skip("records a defect that we do not copy")
-    graph = load(stem, case).get_main_graph()
+    graph = load(case).get_main_graph()
     inputs = [ciphercore.decode_value(value, x.type) for value, x in zip(case["inputs"], graph.inputs, strict=True)]
     if "error" in case:
         with pytest.raises(ir.RunError, match=r"graph \d+, node \d+"):
@@ -49,10 +44,10 @@ def test_ill_typed_context_is_refused_at_its_last_node(stem, case):
     main = data["main_graph"]
     place = f"graph {main}, node {len(data['graphs'][main]['nodes']) - 1}:"
     with pytest.raises((ir.GraphError, ir.FormatError), match=place):
-        load(stem, case)
+        load(case)
 
 
-@pytest.mark.parametrize("stem", ["core", "wide", "tables"])
+@pytest.mark.parametrize("stem", RUNNABLE)
 def test_loaded_contexts_are_written_back_unchanged(stem):
     for case in read_cases(stem):
-        assert json.loads(ciphercore.dumps(load(stem, case))) == case["context"], case["name"]
+        assert json.loads(ciphercore.dumps(load(case))) == case["context"], case["name"]

@@ -130,13 +130,6 @@ def test_rejection(text, message):
         ciphercore.loads(text)
 
 
-def test_unimplemented_operations_are_listed_together():
-    text = context(graph(INPUT, node({"Shard": {}}, 0), node({"ShardWithColumnMasks": {}}, 0), node({"Shard": {}}, 0)))
-    with pytest.raises(ir.UnsupportedError) as caught:
-        ciphercore.loads(text)
-    assert "graph 0, node 1; graph 0, node 3: Shard\n  graph 0, node 2: ShardWithColumnMasks" in str(caught.value)
-
-
 def test_long_chain():
     text = context(graph(INPUT, *(node("Add", id, 0) for id in range(100_000))))
     assert ciphercore.dumps(ciphercore.loads(text)) == text

@@ -1,83 +1,20 @@
-"""The table of the format's operations: how each is read and written, and what it asks beyond our type rule.
-
-To add an operation, build the op of that name, give it an entry here and take it off the list of unbuilt ones.
-"""
+"""The table of the format's operations, and the entries for those of its documented `Graph` API."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
 
 from ir.builder import JoinType
 from ir.dimensions import normalize_axes, normalize_axis, sizes
 from ir.errors import FormatError, GraphError, brief
-from ir.formats.ciphercore import syntax
+from ir.formats.ciphercore import library, protocols, syntax
 from ir.formats.ciphercore.constants import read_constant, write_constant
+from ir.formats.ciphercore.entry import Codec, Entry, one_number, one_text, one_type
 from ir.formats.ciphercore.slices import check_slice, clamp_slice, read_slice, write_slice
 from ir.formats.ciphercore.syntax import Json
-from ir.formats.ciphercore.types import read_scalar, read_shape, read_type, write_type
+from ir.formats.ciphercore.types import read_scalar, read_shape, write_type
 from ir.node import Node
 from ir.registry.operation import Attrs
 
-
-@dataclass(frozen=True)
-class Entry:
-    """One operation of the format, which is our op of the same name."""
-
-    name: str
-    read: Callable[[Json, int], Attrs] | None = None
-    """The attributes for an argument in a given version. None for an operation that is a bare name."""
-    write: Callable[[Node], Json] | None = None
-    """The argument for a node that keeps the rule."""
-    rule: Callable[[Node], None] | None = None
-    """Raises `GraphError` for a node that our builder takes and CipherCore's does not."""
-    translate: Callable[[Node], list[Json]] | None = None
-    """For a node that breaks the rule, operations with the same result. Each takes what the one before gives."""
-    is_library: bool = False
-    """Whether it is written inside `Custom`, with the fields of its argument beside its name."""
-
-    def attributes(self, argument: Json, version: int) -> Attrs:
-        if self.read is not None:
-            return self.read(argument, version)
-        if not self.is_library:
-            syntax.no_argument(argument, self.name)
-        return {}
-
-    def operations(self, node: Node) -> list[Json]:
-        """What to write for a node, or a `GraphError` if nothing in the format equals it."""
-        try:
-            if self.rule is not None:
-                self.rule(node)
-        except GraphError:
-            if self.translate is None:
-                raise
-            return self.translate(node)
-        if self.is_library:
-            return [{"Custom": {"body": {"type": self.name, **(self.write(node) if self.write else {})}}}]
-        return [{self.name: self.write(node)} if self.write else self.name]
-
-
 # Arguments
-
-Codec = tuple[Callable[[Json, int], Attrs], Callable[[Node], Json]]
-
-
-def _type(attribute: str) -> Codec:
-    """A type that is also the node's, where an open dimension has been filled in."""
-    return lambda given, version: {attribute: read_type(given, version)}, lambda node: write_type(node.type)
-
-
-def _number(attribute: str, bits: int = 64) -> Codec:
-    return (
-        lambda given, _: {attribute: syntax.unsigned(given, repr(attribute), bits)},
-        lambda node: node.attrs[attribute],
-    )
-
-
-def _text(attribute: str) -> Codec:
-    return (
-        lambda given, _: {attribute: syntax.string(given, repr(attribute))},
-        lambda node: syntax.string(node.attrs[attribute], repr(attribute)),
-    )
 
 
 def _numbers(given: Json, what: str) -> list[int]:
@@ -110,11 +47,7 @@ def _read_join(given: Json, version: int) -> Attrs:
     return {"t": name, "headers": {first: syntax.string(second, "a key's name") for first, second in headers.items()}}
 
 
-def _read_key(given: Json, version: int) -> Attrs:
-    return {"key": syntax.string(syntax.fields(given, "the body", "key")[0], "'key'")}
-
-
-_AXIS: Codec = _number("axis")[0], lambda node: normalize_axis(node.attrs["axis"], len(_shape(node)))
+_AXIS: Codec = one_number("axis")[0], lambda node: normalize_axis(node.attrs["axis"], len(_shape(node)))
 _AXES: Codec = lambda given, _: {"axes": _numbers(given, "the axes")}, _write_axes
 _INDEX: Codec = lambda given, _: {"index": _numbers(given, "the indices")}, _write_index
 _SLICE: Codec = lambda given, _: {"slice": read_slice(given)}, lambda node: write_slice(node.attrs["slice"])
@@ -122,7 +55,7 @@ _OUTER: Codec = lambda given, _: {"outer_shape": read_shape(given)}, lambda node
 _SCALAR: Codec = lambda given, version: {"scalar_type": read_scalar(given, version)}, lambda node: node.scalar.name
 _NAMES: Codec = _read_names, lambda node: list(node.attrs["names"])
 _JOIN: Codec = _read_join, lambda node: [node.attrs["t"], dict(node.attrs["headers"])]
-_ELEMENT: Codec = _type("element_type")[0], lambda node: write_type(node.type.members[0])
+_ELEMENT: Codec = one_type("element_type")[0], lambda node: write_type(node.type.members[0])
 _VALUE: Codec = (
     lambda given, version: {"value": read_constant(given, version)},
     lambda node: write_constant(node.attrs["value"]),
@@ -195,9 +128,9 @@ def _translate_slice(node: Node) -> list[Json]:
 
 
 _ENTRIES = [
-    Entry("Input", *_type("type")),
-    Entry("Zeros", *_type("type")),
-    Entry("Ones", *_type("type")),
+    Entry("Input", *one_type("type")),
+    Entry("Zeros", *one_type("type")),
+    Entry("Ones", *one_type("type")),
     Entry("Constant", *_VALUE),
     Entry("Add"),
     Entry("Subtract"),
@@ -205,7 +138,7 @@ _ENTRIES = [
     Entry("MixedMultiply"),
     Entry("Dot"),
     Entry("Matmul"),
-    Entry("Truncate", *_number("scale", 128)),
+    Entry("Truncate", *one_number("scale", 128)),
     Entry("Sum", *_AXES, _sum_rule, _translate_sum),
     Entry("CumSum", *_AXIS),
     Entry("A2B"),
@@ -213,7 +146,7 @@ _ENTRIES = [
     Entry("PermuteAxes", *_AXES, _takes_array, _as_nop),
     Entry("Get", *_INDEX, _takes_array, _as_nop),
     Entry("GetSlice", *_SLICE, _slice_rule, _translate_slice),
-    Entry("Reshape", *_type("new_type")),
+    Entry("Reshape", *one_type("new_type")),
     Entry("Stack", *_OUTER),
     Entry("Concatenate", *_AXIS, _takes_several, _as_nop),
     Entry("ArrayToVector"),
@@ -221,39 +154,31 @@ _ENTRIES = [
     Entry("CreateTuple"),
     Entry("CreateNamedTuple", *_NAMES),
     Entry("CreateVector", *_ELEMENT),
-    Entry("TupleGet", *_number("index")),
-    Entry("NamedTupleGet", *_text("key")),
+    Entry("TupleGet", *one_number("index")),
+    Entry("NamedTupleGet", *one_text("key")),
     Entry("VectorGet"),
     Entry("Zip", rule=_takes_several, translate=_as_reshape),
-    Entry("Repeat", *_number("n")),
+    Entry("Repeat", *one_number("n")),
     Entry("Call"),
     Entry("Iterate", rule=_iterate_rule),
     Entry("NOP"),
-    Entry("Print", *_text("message")),
-    Entry("Assert", *_text("message")),
+    Entry("Print", *one_text("message")),
+    Entry("Assert", *one_text("message")),
     Entry("Gather", *_AXIS, _gather_rule),
-    Entry("Sort", *_text("key")),
+    Entry("Sort", *one_text("key")),
     Entry("Join", *_JOIN),
     Entry("JoinWithColumnMasks", *_JOIN),
-    Entry("SortByIntegerKey", _read_key, lambda node: {"key": node.attrs["key"]}, is_library=True),
 ]
-ENTRIES = {entry.name: entry for entry in _ENTRIES}
+_READABLE = [*_ENTRIES, *protocols.ENTRIES, *library.ENTRIES]
+ENTRIES = {entry.name: entry for entry in _READABLE} | protocols.ALIASES
+"""By the name of our op."""
 
-_UNBUILT = """
-    ApplyPermutation CuckooHash CuckooToPermutation DecomposeSwitchingMap Gemm InversePermutation PRF
-    PermutationFromPRF Random RandomPermutation SegmentCumSum Shard ShardWithColumnMasks
-"""
-_UNBUILT_LIBRARY = """
-    ApproxExponent ApproxGelu ApproxGeluDerivative ApproxSigmoid AucScore BinaryAdd Clip2K Equal FixedMultiply
-    GoldschmidtDivision GreaterThan GreaterThanEqualTo InverseSqrt LessThan LessThanEqualTo LongDivision Max Min Mux
-    NewtonInversion Not NotEqual Or TaylorExponent
-"""
-_NAMES_IN_CORE = dict.fromkeys([*(e.name for e in _ENTRIES if not e.is_library), "Custom", *_UNBUILT.split()])
-_NAMES_IN_LIBRARY = dict.fromkeys([*(e.name for e in _ENTRIES if e.is_library), *_UNBUILT_LIBRARY.split()])
+_NAMES_IN_CORE = dict.fromkeys([*(entry.name for entry in _READABLE if not entry.is_library), "Custom"])
+_NAMES_IN_LIBRARY = dict.fromkeys(entry.name for entry in _READABLE if entry.is_library)
 
 
 def identify(operation: Json) -> tuple[str, Json]:
-    """The name and the argument of an operation that CipherCore knows. An unbuilt one has no entry."""
+    """The name and the argument of an operation that CipherCore knows."""
     name, argument = syntax.variant(operation, "the operation", _NAMES_IN_CORE)
     if name != "Custom":
         return name, argument

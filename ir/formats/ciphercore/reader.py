@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ir.context import Context
-from ir.errors import Error, FormatError, GraphError, UnsupportedError, brief, count
+from ir.errors import Error, FormatError, GraphError, brief, count
 from ir.formats.ciphercore import syntax
 from ir.formats.ciphercore.annotations import ON_GRAPHS, ON_NODES, checked_annotation
 from ir.formats.ciphercore.operations import ENTRIES, identify
@@ -41,7 +41,6 @@ def loads(text: str | bytes) -> Context:
         data, "the context's data", "finalized", "graphs", "main_graph", *_LABELS
     )
     records = [_graph_record(graph, id) for id, graph in enumerate(syntax.items(graphs, "'graphs'"))]
-    _refuse_unbuilt(records)
 
     context, limits = Context(), TypeLimits()
     for record in records:
@@ -87,16 +86,6 @@ def _node_record(given: Json, place: str) -> _NodeRecord:
         return _NodeRecord(place, *identify(operation), operands, callees)
     except Error as error:
         raise _located(error, place) from None
-
-
-def _refuse_unbuilt(graphs: list[_GraphRecord]) -> None:
-    places: dict[str, list[str]] = {}
-    for graph in graphs:
-        for node in graph.nodes:
-            if node.name not in ENTRIES:
-                places.setdefault(node.name, []).append(node.place)
-    if places:
-        raise UnsupportedError(f"the context uses operations that are not implemented:{syntax.listing(places)}")
 
 
 def _build_graph(graph: Graph, record: _GraphRecord, version: int, limits: TypeLimits) -> None:
