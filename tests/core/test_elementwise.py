@@ -199,9 +199,13 @@ def test_every_cast(engine, source):
             sign * 2.0**p * near for p in (7, 8, 15, 31, 32, 63, 64, 127, 128) for sign in (1, -1) for near in (1, 0.99)
         ]
         values += leaf(powers, source).astype(float).tolist()
-    elif source.bits >= 64:  # Just over a tie in `f32` and in `f64`, which rounding twice gets wrong.
+        values += (
+            leaf([1 + 2**-11 + 2**-40, -1 - 2**-8 - 2**-40, 1 + 3 * 2**-8 - 2**-40], source).astype(float).tolist()
+        )
+    elif source.bits >= 32:  # Just over a tie in some float type, which rounding twice gets wrong.
         top = 2 ** (source.bits - 2)
-        values += [top + (top >> 24) + 1, top + (top >> 53) + 1]
+        ties = [top + (top >> digits) + 1 for digits in (8, 24, 53) if (source.bits, digits) != (128, 8)]
+        values += ties + [-tie for tie in ties if source.is_signed]
     graph = ir.trace(lambda a: {target.name: a.cast(target) for target in targets}, source[len(values)])
     expected = {t.name: leaf([cast_meaning(number, source, t) for number in values], t) for t in targets}
     assert_trees_equal(engine(graph)(leaf(values, source)), expected, slack=0)

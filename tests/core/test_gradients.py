@@ -188,3 +188,10 @@ def test_conventions_where_there_is_no_slope():
 
     jacobian = jax.jit(jax.jacrev(lower.compile(ir.trace(build, ir.f64[3]))))(np.array([2.0, 0.0, 2.0]))
     assert jacobian.tolist() == [[0.5, 0, 0.5], [1, 0, 1], [2, 0, 2], [0, 4, 0], [4, 0, 4]]
+
+
+def test_casts_between_floats_pass_the_gradient_on():
+    graph = ir.trace(
+        lambda x: sum(x.cast(scalar).cast(ir.f64) for scalar in (ir.f16, ir.bf16, ir.f32)).sum(), ir.f64[3]
+    )
+    assert jax.jit(jax.grad(lower.compile(graph)))(np.array([0.1, 0.0, -2.0])).tolist() == [3, 3, 3]
