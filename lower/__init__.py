@@ -7,11 +7,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from lower import geometric
     from lower.compiler import Compiled, compile
 
 _HOMES = {"Compiled": "lower.compiler", "compile": "lower.compiler"}
 
-__all__ = ["Compiled", "compile"]
+__all__ = ["Compiled", "compile", "geometric"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,323 @@
+"""Message passing: each edge of a graph forms a message from rows of arrays, and each target reduces its messages.
+
+Axes after the first broadcast against each other, aligned at the right. The optional `edge_mask` is 0 for an edge
+that is only padding: it may hold any index and any features, and takes no part. Another edge's index fails the run
+if it is negative or out of range.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from ir.dimensions import broadcast, merge, shapes_agree
+from ir.errors import GraphError
+from ir.node import Node
+from ir.ops.arithmetic import truncating_divide
+from ir.ops.common import FLOATS, constant_of, fails_unless_in_range, require_kind, require_rank, widen
+from ir.ops.edges import Edges, Place, Tiles, tile_edges
+from ir.ops.reductions import in_f32
+from ir.registry.operation import Attrs, Effect
+from ir.registry.signature import Indices, Length, SignatureOp, composite
+from ir.registry.table import register
+from ir.types import ArrayType, Dim, ScalarType, TupleType, Type, bit, i32
+from ir.values import Array, Value
+from ir.walk import Walk
+
+MessageOp = Literal["add", "sub", "mul", "div"]
+ReduceOp = Literal["sum", "mean", "max", "min"]
+
+
+class EdgeOp(SignatureOp):
+    """An op whose operands are features, then indices, then optionally a mask and the tiles of prepared edges."""
+
+    def __init__(
+        self,
+        name: str,
+        type_rule: Callable[..., Type],
+        places: tuple[Place, ...],
+        into: Place,
+        reduce_op: ReduceOp = "sum",
+        **options: Any,
+    ) -> None:
+        super().__init__(name, type_rule, effects=self._effects_of, **options)
+        self.places = places
+        """What the rows of each feature operand stand for."""
+        self.into = into
+        self.index_names = self._fixed[len(places) :]
+        self._reduce_op = reduce_op
+
+    def signature(self) -> str:
+        return super().signature().replace(", [optional]", "") + ", edge_mask=None"
+
+    def split_arguments(self, args: Sequence[Any], keywords: Attrs) -> tuple[list[Any], Attrs]:
+        keywords, fixed = dict(keywords), len(self._fixed)
+        optional = [given for name in ("edge_mask", "tiles") if (given := keywords.pop(name, None)) is not None]
+        if len(args) < fixed:
+            return super().split_arguments(args, {"optional": optional, **keywords})
+        return super().split_arguments([*args[:fixed], optional, *args[fixed:]], keywords)
+
+    def literal_scalar(self, position: int, known: Sequence[Type | None], attrs: Attrs) -> ScalarType | None:
+        if position < len(self.places):
+            return super().literal_scalar(position, known, attrs)
+        indices = known[len(self.places) : len(self._fixed)] if position < len(self._fixed) else ()
+        return next((other.scalar for other in indices if isinstance(other, ArrayType)), None)
+
+    def reduce_op(self, node: Node) -> ReduceOp:
+        return node.attrs.get("reduce_op", self._reduce_op)
+
+    def read(self, node: Node, operands: Sequence[Value]) -> tuple[list[Array], Edges]:
+        """The features, each with the result's rank, and the edges."""
+        given, rank = len(self.places), len(node.shape)
+        features = [a.reshape(a.shape[0], *[1] * (rank - a.ndim), *a.shape[1:]) for a in operands[:given]]
+        *source, target = (a.reshape(a.shape[0]) for a in operands[given : len(self._fixed)])
+        optional = operands[len(self._fixed) :]
+        mask = next((a.reshape(a.shape[0]) for a in optional if not isinstance(a, tuple)), None)
+        tiles = [Tiles(*side) for a in optional if isinstance(a, tuple) for side in a]
+        return features, Edges(source[0] if source else None, target, mask, *tiles)
+
+    def limits(self, node: Node) -> list[tuple[Dim, str]]:
+        """For each index operand, the number of rows that it chooses from, and what has them."""
+        rows = {place: a.shape[0] for place, a in zip(self.places, node.operands, strict=False)}
+        if "source" not in rows:
+            segments = node.attrs["num_segments"]
+            return [(segments, f"a num_segments of {segments}")]
+        source = rows["source"], f"the {rows['source']} rows of x"
+        if "target" in rows:
+            return [source, (rows["target"], f"the {rows['target']} rows of y")]
+        return [source, (node.shape[0], f"the {node.shape[0]} rows of the result, which out_size sets")]
+
+    def divides_integers(self, node: Node) -> bool:
+        return node.attrs.get("message_op") == "div" and not node.scalar.is_float
+
+    def check_indices(self, walk: Walk, edges: Edges) -> None:
+        indices = [index for index in (edges.source, edges.target) if index is not None]
+        for name, index, (rows, what) in zip(self.index_names, indices, self.limits(walk.node), strict=True):
+            ok = index >= 0
+            if not isinstance(rows, int):  # A symbolic size, under export.
+                ok &= index.astype(np.int32 if index.dtype.itemsize < 4 else index.dtype) < rows
+            elif rows <= np.iinfo(index.dtype).max:
+                ok &= index < index.dtype.type(rows)
+            message = f"{name} holds {{value}}, which is out of range for {what}"
+            walk.check(ok if edges.mask is None else ok | ~edges.mask, message, index)
+
+    def check_divisor(self, walk: Walk, y: Array, edges: Edges) -> None:
+        if 0 in y.shape or 0 in walk.type.shape[1:]:
+            return
+        ok = (y != 0).all(tuple(range(1, y.ndim)))
+        if self.places[1] == "target":
+            ok = walk.take(ok, walk.xp.clip(edges.target.astype(np.int32), 0, y.shape[0] - 1), 0)
+        walk.check(ok if edges.mask is None else ok | ~edges.mask, "integer division by zero: y holds 0")
+
+    def _effects_of(self, node: Node) -> Effect:
+        effects = Effect.PURE
+        for index, (rows, _) in zip(node.operands[len(self.places) :], self.limits(node), strict=False):
+            effects |= fails_unless_in_range(index, rows)
+        if self.divides_integers(node) and ((y := constant_of(node.operands[1])) is None or not y.all()):
+            return Effect.FAILS
+        return effects
+
+
+def _edge_op(name: str, *places: Place, into: Place = "target", **options: Any) -> Callable[[Any], EdgeOp]:
+    return lambda type_rule: register(EdgeOp(name, type_rule, places, into, **options))
+
+
+def _edge_count(indices: dict[str, ArrayType], per_edge: dict[str, ArrayType], optional: Sequence[Type]) -> Dim:
+    """Checks all that describes the edges. `per_edge` holds the features that have a row for each."""
+    masks = [each for each in optional[:1] if not isinstance(each, TupleType)]
+    lists = dict(indices)
+    for mask in masks:
+        if not isinstance(mask, ArrayType) or mask.scalar is not bit:
+            raise GraphError(f"edge_mask must hold bits, got {mask}; compare it with 0")
+        lists["edge_mask"] = mask
+    for position, tiles in enumerate(optional[len(masks) :]):
+        if position or len(indices) != 2 or not _are_tiles(tiles):
+            raise GraphError(f"only an edge mask and the tiles of prepare_edges may follow the indices, got {tiles}")
+    for name, each in lists.items():
+        if each.rank != 1 and not shapes_agree(each.shape, (None, 1)):
+            raise GraphError(f"{name} must have the shape [edges] or [edges,1], got {each}")
+        if each.rank == 2 and each.shape[1] != 1:
+            raise GraphError(f"the second axis of {name} must be known to be 1, got {each}")
+    (first, first_type), *_ = indices.items()
+    if any(each.scalar is not first_type.scalar for each in indices.values()):
+        listing = " and ".join(f"{name} is {each}" for name, each in indices.items())
+        raise GraphError(f"the indices must have one scalar type, but {listing}; convert one")
+    count = first_type.shape[0]
+    for name, each in (lists | per_edge).items():
+        count = merge([count, each.shape[0]], f"{name} needs one row for each edge: the lengths of {first} and {name}")
+    return count
+
+
+def _are_tiles(given: Type) -> bool:
+    def is_side(side: Type) -> bool:
+        leaves = [leaf for leaf in side.members if isinstance(leaf, ArrayType) and leaf.scalar is i32]
+        if not isinstance(side, TupleType) or len(side.members) != 3 or [leaf.rank for leaf in leaves] != [1, 2, 2]:
+            return False
+        return leaves[1] == leaves[2] and shapes_agree(leaves[0].shape, leaves[1].shape[1:])
+
+    return isinstance(given, TupleType) and len(given.members) == 2 and all(map(is_side, given.members))
+
+
+def _message_type(**features: ArrayType) -> ArrayType:
+    """The type of one message."""
+    for name, each in features.items():
+        require_rank(each, 1, f"for {name} an array")
+        if not each.scalar.is_float and each.scalar.bits not in (32, 64):
+            raise GraphError(f"{name} must hold floats, or integers of 32 or 64 bits, got {each}; convert it")
+    first, *others = features.values()
+    listing = " and ".join(f"{name} is {each}" for name, each in features.items())
+    if any(other.scalar is not first.scalar for other in others):
+        raise GraphError(f"the features must have one scalar type, but {listing}; convert one")
+    try:
+        return first.with_shape(broadcast(*(each.shape[1:] for each in features.values())))
+    except GraphError as error:
+        raise GraphError(f"{listing}, and after their first axes the {error}") from None
+
+
+def _rows_of(message: ArrayType, rows: Dim) -> ArrayType:
+    return message.with_shape((rows, *message.shape))
+
+
+@_edge_op("SendUERecv", "source", "edge", function_name="send_ue_recv")
+def send_ue_recv(
+    x: ArrayType,
+    y: ArrayType,
+    src_index: Indices,
+    dst_index: Indices,
+    *optional: Type,
+    message_op: MessageOp = "add",
+    reduce_op: ReduceOp = "sum",
+    out_size: Length = None,
+) -> Type:
+    """Row `r` reduces the messages `x[src_index[e]] <message_op> y[e]` of the edges with `dst_index[e] == r`.
+
+    There are `out_size` rows, by default as many as `x` has, and one without messages is 0. Integers wrap, their
+    quotients and means round toward zero, and a divisor of 0 fails the run. Half-precision floats are computed in
+    `f32`. NaN propagates, and tied extremes share the gradient equally. Edges with a 0 in `edge_mask` take no part.
+    """
+    message = _message_type(x=x, y=y)
+    _edge_count({"src_index": src_index, "dst_index": dst_index}, {"y": y}, optional)
+    return _rows_of(message, x.shape[0] if out_size is None else out_size)
+
+
+@_edge_op("SendURecv", "source", function_name="send_u_recv")
+def send_u_recv(
+    x: ArrayType,
+    src_index: Indices,
+    dst_index: Indices,
+    *optional: Type,
+    reduce_op: ReduceOp = "sum",
+    out_size: Length = None,
+) -> Type:
+    """As `send_ue_recv`, with the messages `x[src_index[e]]`."""
+    message = _message_type(x=x)
+    _edge_count({"src_index": src_index, "dst_index": dst_index}, {}, optional)
+    return _rows_of(message, x.shape[0] if out_size is None else out_size)
+
+
+@_edge_op("SendUV", "source", "target", into="edge", function_name="send_uv")
+def send_uv(
+    x: ArrayType, y: ArrayType, src_index: Indices, dst_index: Indices, *optional: Type, message_op: MessageOp = "add"
+) -> Type:
+    """Row `e` is `x[src_index[e]] <message_op> y[dst_index[e]]`, or 0 where `edge_mask` is 0."""
+    message = _message_type(x=x, y=y)
+    return _rows_of(message, _edge_count({"src_index": src_index, "dst_index": dst_index}, {}, optional))
+
+
+def _segment_type(data: ArrayType, segment_ids: Indices, *optional: Type, num_segments: Length) -> Type:
+    message = _message_type(data=data)
+    _edge_count({"segment_ids": segment_ids}, {"data": data}, optional)
+    if num_segments is None:
+        raise GraphError("num_segments must be a size or a name, since no shape may depend on data")
+    return _rows_of(message, num_segments)
+
+
+def _segment_op(reduce_op: ReduceOp, noun: str) -> EdgeOp:
+    doc = f"Row `r` is the {noun} of the rows of `data` whose id is `r`, as in `send_ue_recv`. Ids have any order."
+    return _edge_op(f"Segment{reduce_op.title()}", "edge", reduce_op=reduce_op, doc=doc)(_segment_type)
+
+
+segment_sum = _segment_op("sum", "sum")
+segment_mean = _segment_op("mean", "mean")
+segment_max = _segment_op("max", "maximum")
+segment_min = _segment_op("min", "minimum")
+
+PRIMITIVES = (send_ue_recv, send_u_recv, send_uv, segment_sum, segment_mean, segment_max, segment_min)
+
+
+@_edge_op("SegmentSoftmax", "edge", into="edge")
+def segment_softmax(data: ArrayType, segment_ids: Indices, *optional: Type, num_segments: Length) -> Type:
+    """`exp(data)` scaled to sum to 1 over the rows that share an id, safe from overflow. Masked rows are 0."""
+    require_kind(data, FLOATS)
+    _segment_type(data, segment_ids, *optional, num_segments=num_segments)
+    return data
+
+
+@composite(segment_softmax)
+@in_f32
+def _segment_softmax(data: Node, ids: Node, mask: Node | None = None, *, num_segments: int) -> Node:
+    peak = segment_max(data.stop_gradient(), ids, num_segments, edge_mask=mask)
+    if num_segments == 0:
+        return data.graph.zeros(data.type)
+    count = data.shape[0]
+
+    def kept(rows: Node, blank: int) -> Node:
+        if mask is None:
+            return rows
+        return mask.reshape(ArrayType((count, *[1] * (len(rows.shape) - 1)), bit)).where(rows, blank)
+
+    ids = kept(ids.reshape(ids.array_type.with_shape([count])), 0)
+    weights = kept(data - peak.is_finite().where(peak, 0).gather(ids, 0), 0).exp()
+    totals = segment_sum(weights, ids, num_segments, edge_mask=mask)
+    return kept(weights / kept(totals.gather(ids, 0), 1), 0)
+
+
+def checked_operands(walk: Walk, operands: Sequence[Value]) -> tuple[EdgeOp, list[Array], Edges]:
+    """How the rule of every backend begins."""
+    op = walk.node.definition
+    assert isinstance(op, EdgeOp)
+    features, edges = op.read(walk.node, operands)
+    op.check_indices(walk, edges)
+    if op.divides_integers(walk.node):
+        op.check_divisor(walk, features[1], edges)
+    return op, features, edges
+
+
+def _meaning(walk: Walk, *operands: Value, message_op: MessageOp | None = None, **_: Any) -> Array:
+    op, features, edges = checked_operands(walk, operands)
+    if edges.by_source is not None and edges.by_target is not None:
+        found = (*edges.by_source, *edges.by_target)
+        wanted = (*tile_edges(edges.source, edges.target), *tile_edges(edges.target, edges.source))
+        walk.check(all(map(np.array_equal, found, wanted)), "the tiles belong to other edges; prepare these again")
+    live = np.arange(len(edges.target)) if edges.mask is None else np.flatnonzero(edges.mask)
+
+    def rows(place: Place) -> Array:
+        return live if place == "edge" else getattr(edges, place)[live].astype(np.intp)
+
+    messages, *other = (widen(array[rows(place)]) for array, place in zip(features, op.places, strict=True))
+    if message_op is not None:
+        divide = np.divide if walk.type.scalar.is_float else truncating_divide
+        functions: dict[str, Any] = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": divide}
+        messages = functions[message_op](messages, *other)
+    result = np.zeros(walk.type.shape, messages.dtype)
+    if op.into == "edge":
+        result[live] = messages
+    else:
+        result = _reduced(result, rows("target"), messages, op.reduce_op(walk.node))
+    return result.astype(walk.type.scalar.dtype)
+
+
+def _reduced(zeros: Array, targets: Array, messages: Array, reduce_op: ReduceOp) -> Array:
+    if reduce_op in ("max", "min"):
+        zeros[targets] = messages  # Any one of a row's messages serves to start from.
+        (np.maximum if reduce_op == "max" else np.minimum).at(zeros, targets, messages)
+        return zeros
+    np.add.at(zeros, targets, messages)
+    if reduce_op == "sum":
+        return zeros
+    counts = np.bincount(targets, minlength=len(zeros)).clip(1).astype(zeros.dtype)
+    return (np.divide if zeros.dtype.kind == "f" else truncating_divide)(zeros.T, counts).T
+
+
+for _op in PRIMITIVES:
+    _op.rule("numpy")(_meaning)

@@ -1,0 +1,70 @@
+"""Message passing."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ir.ops import messages as ops
+from ir.ops.edges import Edges
+from ir.values import Array, Value
+from lower.kernels.edge_loops import Sweep
+from lower.kernels.edge_sweep import sweep_edges
+from lower.rules.arithmetic import wrapping
+from lower.walk import JaxWalk
+
+Functions = dict[str | None, Callable[..., Array]]
+
+
+def _true_quotient(x: Array, y: Array) -> Array:
+    """XLA would multiply by the reciprocal of a broadcast divisor, in some sweeps only, and round differently.
+
+    This divisor depends on `x` too, so it is no broadcast. It differs from `y` only where the quotient is NaN.
+    """
+    return x / (y * jnp.where(jnp.isnan(x + y), y.dtype.type(2), y.dtype.type(1)))
+
+
+_RING: Functions = {"add": lax.add, "sub": lax.sub, "mul": lax.mul}
+_ON_FLOATS: Functions = {**_RING, "div": _true_quotient, None: lambda x: x}
+_ON_INTEGERS: Functions = _ON_FLOATS | {"div": lax.div} | {name: wrapping(function) for name, function in _RING.items()}
+
+
+def _lowering(walk: JaxWalk, *operands: Value, message_op: ops.MessageOp | None = None, **_: Any) -> Array:
+    op, features, edges = ops.checked_operands(walk, operands)
+    edges = edges._replace(source=_as_index(edges.source), target=_as_index(edges.target))
+    scalar = walk.type.scalar
+    function = (_ON_FLOATS if scalar.is_float else _ON_INTEGERS)[message_op]
+    sweep = Sweep(function, op.places, op.into, walk.type.shape, scalar.dtype)
+    if op.into == "edge":
+        return sweep_edges(sweep, features, edges)
+
+    reduce_op = op.reduce_op(walk.node)
+    if reduce_op == "max" or reduce_op == "min":
+        extremes = sweep_edges(replace(sweep, dtype=sweep.working_dtype, combine=reduce_op), features, edges)
+        return jnp.where(_degrees(sweep, edges) > 0, extremes, 0).astype(scalar.dtype)
+    accumulator = sweep.working_dtype if scalar.is_float else np.dtype(f"uint{scalar.bits}")
+    totals = sweep_edges(replace(sweep, dtype=accumulator), features, edges).astype(sweep.working_dtype)
+    if reduce_op == "mean":
+        totals = lax.div(totals, jnp.maximum(_degrees(sweep, edges), 1).astype(totals.dtype))
+    return totals.astype(scalar.dtype)
+
+
+def _as_index(index: Array | None) -> Any:
+    return index if index is None else index.astype(np.int64 if index.dtype.itemsize == 8 else np.int32)
+
+
+def _degrees(sweep: Sweep, edges: Edges) -> Array:
+    """How many messages each row gets, in a shape that broadcasts against the result."""
+    shape = (sweep.shape[0], *[1] * (len(sweep.shape) - 1))
+    return sweep_edges(Sweep(_one, (), "target", shape, np.dtype(np.int32)), [], edges)
+
+
+def _one() -> Array:
+    return np.int32(1)
+
+
+for _op in ops.PRIMITIVES:
+    _op.rule("jax")(_lowering)
