@@ -117,7 +117,7 @@ def _node(op: EdgeOp, types: tuple[Type, ...], name: str | None, attrs: tuple[tu
 
 @functools.lru_cache(MAX_COMPILED)
 def _compiled(node: Node, checks: Checks) -> Compiled:
-    return compile(node.graph, checks=checks)
+    return compile(node.graph, checks=checks, optimize=False)
 
 
 def _passes_on_host(op: EdgeOp, node: Node, operands: list[Any], prepared: PreparedEdges | None) -> bool:
