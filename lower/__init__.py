@@ -7,12 +7,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lower import geometric
+    from lower import geometric, sciml, testing
     from lower.compiler import Compiled, compile
+    from lower.custom.registration import register_op
+    from lower.custom.wrapping import wrap
 
-_HOMES = {"Compiled": "lower.compiler", "compile": "lower.compiler"}
+_HOMES = {
+    "register_op": "lower.custom.registration",
+    "wrap": "lower.custom.wrapping",
+    "Compiled": "lower.compiler",
+    "compile": "lower.compiler",
+}
 
-__all__ = ["Compiled", "compile", "geometric"]
+__all__ = ["Compiled", "compile", "geometric", "register_op", "sciml", "testing", "wrap"]
 
 
 def __getattr__(name: str) -> Any:
