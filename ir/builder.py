@@ -73,10 +73,13 @@ class Builder:
         attrs.update(zip(slots, graphs, strict=False))
         return self.apply(op, as_items(node_dependencies, "nodes"), attrs)
 
-    def custom_op(self, op: str | Op | Operation, arguments: Iterable[Operand], **attrs: Any) -> Node:
+    def custom_op(self, op: Any = None, arguments: Iterable[Operand] | None = None, /, **attrs: Any) -> Node:
         """Adds a node of a registered op, given by name or as an object that may carry attributes."""
+        # Both may be keywords, which are attributes instead once they are given by position.
+        op = attrs.pop("op", None) if op is None else op
+        arguments = attrs.pop("arguments", ()) if arguments is None else arguments
         definition, attrs = _resolve(op, attrs)
-        return self.apply(definition, as_items(arguments, "nodes"), attrs)
+        return self.apply(definition, *definition.flatten_operands(as_items(arguments, "nodes"), attrs))
 
     # Sources
 

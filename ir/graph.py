@@ -163,6 +163,11 @@ class Graph(Builder):
             yield graph
             graph = graph._outer
 
+    @property
+    def root(self) -> Graph:
+        """The graph that gets parameters: this one, unless it is a body that is being traced."""
+        return list(self._lineage())[-1]
+
     def _receiver(self, op: Op | None = None) -> Graph:
         """The graph that gets a node which this one is asked for.
 
@@ -170,7 +175,7 @@ class Graph(Builder):
         must happen when the body runs. Inputs go where they are asked for, and parameters to the root.
         """
         if op is not None and op.name in ("Input", "Parameter"):
-            return self if op.name == "Input" else list(self._lineage())[-1]
+            return self if op.name == "Input" else self.root
         traced = traced_graph.get()
         return traced if traced is not None and self in traced._lineage() else self
 
@@ -215,7 +220,8 @@ class Graph(Builder):
                     graph = traced[position] = Graph(self.context, None)
                     inputs = [graph.input(each) for each in (*types, *(node.type for node in captured))]
                     graph.set_output_node(graph.call(body, inputs[: len(types)])).finalize()
-        return [traced.get(position, body) for position, body in enumerate(bodies)], captured  # type: ignore[misc]
+        given = {position: body for position, body in enumerate(bodies) if isinstance(body, Graph)}
+        return [graph for _, graph in sorted((given | traced).items())], captured
 
     def trace(self, function: Callable[..., Any], inputs: Sequence[Node]) -> None:
         """Makes the output what the function gives for the inputs."""

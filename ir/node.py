@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
     from ir.graph import Graph
     from ir.registry.op import Op
 
+# These only decide how `jnp.sin(node)` and the like are refused.
+_JAX_OPERATORS = "jax._src.numpy.array_methods."
+_JAX_PRIMITIVES = "jax._src.core.bind"
+
 
 def _operator(op: str, *, on_bits: str | None = None, reflected: bool = False) -> Callable[[Node, Any], Node]:
     def method(self: Node, other: Any) -> Node:
@@ -24,6 +29,12 @@ def _operator(op: str, *, on_bits: str | None = None, reflected: bool = False) -
         return self.graph.apply(on_bits if on_bits and is_bits else op, [other, self] if reflected else [self, other])
 
     return method
+
+
+def _asker() -> str:
+    """The full name of the function that made Python call the special method that calls this."""
+    frame = sys._getframe(1).f_back
+    return f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}" if frame else ""
 
 
 class Node:
@@ -180,6 +191,9 @@ class Node:
         return (self[i] for i in range(length))
 
     def __getattr__(self, name: str) -> Callable[..., Node]:
+        # JAX asks for this before it takes anything as an array. Its operators must go on to our reflected ones.
+        if name == "__jax_array__" and not _asker().startswith((_JAX_OPERATORS, _JAX_PRIMITIVES)):
+            self.__array__()
         if not name.startswith("_") and name not in Node.__slots__ and (op := find_function(name)):
             method = getattr(type(self.graph), name, None)
             return partial(method, self.graph, self) if method else partial(op, self)
@@ -192,7 +206,14 @@ class Node:
         )
 
     def __array__(self, *args: Any, **keywords: Any) -> NoReturn:
-        raise GraphError(f"{self.describe()} is not an array; use the functions of `ir.ops` on it")
+        raise GraphError(
+            f"{self.describe()} is not an array; use the functions of `ir.ops` on it,"
+            " or make a JAX function take nodes with `lower.wrap(fn)(node)`"
+        )
+
+    def __str__(self) -> str:
+        # JAX's primitives ignore errors from `__jax_array__`, and next quote the argument that they refuse.
+        return self.__array__() if _asker() == _JAX_PRIMITIVES else repr(self)
 
     def __repr__(self) -> str:
         return f"<{self.describe()}: {self.type}>"

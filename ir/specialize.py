@@ -68,7 +68,7 @@ class _Specializer:
 
     def _attrs(self, node: Node, operands: Sequence[Node], bindings: Mapping[str, Dim]) -> dict[str, Any]:
         attrs = node.definition.bind_dimensions(node.attrs, bindings)
-        for name in node.definition.subgraph_attributes():
+        for name in node.definition.subgraph_attributes() if node.definition.specializes_subgraphs else ():
             types = node.definition.subgraph_inputs([operand.type for operand in operands])
             attrs[name] = self.graph(attrs[name], types, bindings)
         return attrs

@@ -94,7 +94,7 @@ class Compiled:
         self._stored = {name: self._place(node.attrs["value"]) for name, node in self._parameter_nodes.items()}
         self.parameters: dict[str, Any] = {name: self._for_users(name) for name in self.graph.parameters}
         """The trainable parameters, by name. A call uses what this holds; `apply` takes others."""
-        self._accepted = *jax.tree.flatten(self.parameters), self._stored
+        self._accepted: tuple[Any, ...] = *jax.tree.flatten(self.parameters), self._stored
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """Runs the graph. `key=` is a seed or a JAX key for its random ops, and is fresh by default."""
@@ -132,7 +132,7 @@ class Compiled:
             arguments = x64.to_device(arguments, self._options.device)
         widens = is_direct and not has_x64 and not self._options.x32
         with jax.enable_x64(True) if widens else _AS_IT_IS:
-            result, status = entry.program.jitted(*arguments)
+            result, status = (entry.program.widened if widens else entry.program.jitted)(*arguments)
         if is_direct and self._is_ordered:
             jax.effects_barrier()
 

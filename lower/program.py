@@ -11,6 +11,7 @@ from ir.errors import UnsupportedError
 from ir.graph import Graph
 from ir.host import from_host
 from ir.values import Array, TypedValue, Value
+from lower import x64
 from lower.status import CheckTable
 from lower.walk import JaxWalk, Lowering
 
@@ -25,6 +26,8 @@ class Program:
         self._precision = precision
         self._checks = checks
         self.jitted = jax.jit(self.run)
+        self.widened = jax.jit(x64.widened(self.run))
+        """The same, for callers that turn x64 on where the user has it off. Custom kernels still see it off."""
 
     def run(
         self, parameters: Mapping[str, Value], constants: Sequence[Value], key: Array | None, inputs: Sequence[Any]

@@ -39,6 +39,11 @@ class CheckTable:
         high = value >> 32 if value.dtype.itemsize == 8 else -(value < 0).astype(np.int32)
         return jnp.where(first < ok.size, jnp.stack([code, value.astype(np.uint32), high.astype(np.uint32)]), OK)
 
+    def status_of_message(self, message: str) -> Any:
+        """The status for a failure that a host callback finds while the program runs."""
+        with self._lock:
+            return np.array([self._codes.setdefault((message, None), len(self._codes) + 1), 0, 0], np.uint32)
+
     def raise_if_failed(self, status: Any) -> None:
         """Takes one status, or any batch of them."""
         words = np.asarray(status)
@@ -65,7 +70,7 @@ def first_failure(statuses: Sequence[Array]) -> Array:
     if len(statuses) == 1:
         return statuses[0]
     if len(statuses) == 2:
-        return jnp.where(statuses[0][0] != 0, *statuses)
+        return jnp.where(statuses[0][0] != 0, statuses[0], statuses[1])
     return _first_row(jnp.stack(statuses))
 
 

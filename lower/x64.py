@@ -5,6 +5,7 @@ transform runs after it has closed, and would give wrong values without a warnin
 """
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import jax
@@ -19,9 +20,29 @@ from ir.values import Array, Value, map_arrays
 with jax.core.eval_context():
     _UNTRANSFORMED = get_opaque_trace_state()
 
+_is_widened: ContextVar[bool] = ContextVar("is_widened", default=False)
+
 
 def is_enabled() -> bool:
     return bool(jax.enable_x64.value)
+
+
+def is_enabled_by_user() -> bool:
+    """The setting that users' own kernels expect: false while it is on only for our direct call."""
+    return is_enabled() and not _is_widened.get()
+
+
+def widened(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function for a direct call to trace when it has turned x64 on itself."""
+
+    def run(*arguments: Any) -> Any:
+        token = _is_widened.set(True)
+        try:
+            return function(*arguments)
+        finally:
+            _is_widened.reset(token)
+
+    return run
 
 
 def is_direct_call() -> bool:

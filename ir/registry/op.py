@@ -26,6 +26,10 @@ class Op:
     """A kind of node. Calling it on nodes adds one to their graph."""
 
     is_custom = False
+    runs_on_host = False
+    """Whether compiled programs run it through a host callback, which an export cannot hold."""
+    specializes_subgraphs = True
+    """False if the op gives its subgraphs inputs of its own choice, so that `subgraph_inputs` does not apply."""
 
     def __init__(
         self,
@@ -80,6 +84,10 @@ class Op:
         """Sorts the arguments of a Python call into operands and attributes."""
         raise NotImplementedError
 
+    def flatten_operands(self, operands: Sequence[Any], attrs: Attrs) -> tuple[list[Any], Attrs]:
+        """The operands and attributes for the arguments of `custom_op`, in which an input may be a list."""
+        return list(operands), attrs
+
     def literal_scalar(self, position: int, known: Sequence[Type | None], attrs: Attrs) -> ScalarType | None:
         """The scalar type that a Python value adopts as an operand, given the types of the others."""
         raise NotImplementedError
@@ -112,7 +120,7 @@ class Op:
 
         return decorate
 
-    def with_attrs(self, **attrs: Any) -> Operation:
+    def with_attrs(self, /, **attrs: Any) -> Operation:
         """The op with some attributes filled in, for `custom_op` and `add_node`."""
         return Operation(self, attrs)
 

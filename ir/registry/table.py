@@ -13,6 +13,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeVar
 
 from ir.errors import DefinitionError, GraphError, suggest
+from ir.registry import plugins
 
 if TYPE_CHECKING:
     from ir.registry.op import Op
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 SomeOp = TypeVar("SomeOp", bound="Op")
 
 CUSTOM_PREFIX = "custom."
+UNNAMED_PREFIX = "wrap:"
+"""Starts the name of an op that is in no table."""
 
 _built_in: dict[str, Op] = {}
 _functions: dict[str, Op] = {}
@@ -55,6 +58,15 @@ def lookup(qualified_name: str) -> Op:
     if op := _built_in.get(qualified_name) or _custom().get(qualified_name):
         return op
     name = qualified_name.removeprefix(CUSTOM_PREFIX)
+    if name.startswith(UNNAMED_PREFIX):
+        raise GraphError(
+            f"the op {name!r} is a Python function, which no file can hold; make it with lower.wrap(fn, name=...), both"
+            " before saving and before loading, and pass it only plain values in tuples, lists and dicts"
+        )
+    if name != qualified_name:
+        plugins.load_installed()
+        if op := _custom().get(qualified_name):
+            return op
     if name == qualified_name:
         raise GraphError(f"there is no op named {name!r}{suggest(name, (op.name for op in all_ops()))}")
     raise GraphError(
@@ -65,6 +77,8 @@ def lookup(qualified_name: str) -> Op:
 
 def find(name: str) -> Op:
     """The op that a user means by a name: their own if they have one, else the built-in one."""
+    if CUSTOM_PREFIX + name not in _custom():
+        plugins.load_installed()
     return _custom().get(CUSTOM_PREFIX + name) or lookup(name)
 
 

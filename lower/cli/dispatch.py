@@ -1,5 +1,8 @@
 """From a command line to a subcommand, and from its errors to a message and an exit status."""
 
+import importlib
+import os
+import sys
 import textwrap
 from collections.abc import Sequence
 from importlib import metadata
@@ -65,14 +68,26 @@ def _find(name: str) -> Command:
 
 def _run_command(command: Command, arguments: Sequence[str], flag_values: flags.FlagValues) -> None:
     command.define_flags(flag_values)
+    flags.DEFINE_multi_string("plugin", [], "Import this module first, for its custom ops.", flag_values=flag_values)
     try:
         positional = flag_values([command.name, *arguments])[1:]
         if flag_values.help:
             console.emit(_help(command, flag_values))
         else:
+            _import_plugins(flag_values.plugin)
             command.run(positional, flag_values)
     except (flags.Error, UsageError) as error:
         raise UsageError(f"{str(error).rstrip('. ?')}; see `lower {command.name} --help`") from None
+
+
+def _import_plugins(modules: Sequence[str]) -> None:
+    if modules and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # As `python -m lower` has it, but behind the installed packages.
+    for module in modules:
+        try:
+            importlib.import_module(module)
+        except (ImportError, TypeError, ValueError) as error:
+            raise UsageError(f"--plugin {module}: cannot import it: {error}") from None
 
 
 def _overview() -> str:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from ir.registry import table
+from ir.registry import plugins, table
 from ir.registry.op import Op
 from lower.cli import console
 from lower.cli.command import Command
@@ -32,6 +32,7 @@ def _define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def _ops(names: Sequence[str], options: flags.FlagValues) -> None:
+    plugins.load_installed()
     ops = [table.find_function(name) or table.find(name) for name in names] or table.all_ops()
     if options.markdown:
         console.emit("\n".join([_REFERENCE_HEADER, *map(_markdown, ops)]))
@@ -55,7 +56,8 @@ def _description(op: Op) -> str:
 
 
 def _markdown(op: Op) -> str:
-    return f"## {op.name}\n\n`{op.function_name}({op.signature()})`\n\n{_documentation(op)}\n"
+    function = op.name if op.is_custom else op.function_name
+    return f"## {op.name}\n\n`{function}({op.signature()})`\n\n{_documentation(op)}\n"
 
 
 COMMAND = Command("ops", "[NAME...]", __doc__ or "ops", _ops, _define_flags)

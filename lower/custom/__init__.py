@@ -1,0 +1,1 @@
+"""Custom ops whose meaning is a JAX or a NumPy function."""

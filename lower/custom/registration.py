@@ -1,0 +1,64 @@
+"""`lower.register_op`."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ir.custom.definition import OpDefinition, OpDefinitionBuilder
+from ir.custom.op import CustomOp, require_free_name
+from ir.custom.subgraphs import DefinedSubgraphOp, FreeSubgraphOp
+from ir.errors import DefinitionError, brief
+from ir.registry import table
+from lower.custom.kernels import Function, KernelOp
+
+
+def register_op(
+    definition: OpDefinition | OpDefinitionBuilder | str,
+    kernel: Function | None = None,
+    *,
+    numpy: Function | None = None,
+    build: Function | None = None,
+    gradient: Function | None = None,
+    platforms: Mapping[str, Function] | None = None,
+    **specs: Any,
+) -> Any:
+    """Adds an op, and returns it as a function of nodes. Without a meaning, this is a decorator for the kernel.
+
+    Each function takes the op's inputs by position, with a list for `N * T`, and by keyword those attributes that
+    its signature names.
+
+    Args:
+        definition: an `ir.OpDefinition`, its builder, or a name with the keywords of `ir.OpDefinition` as `specs`.
+        kernel: a JAX function.
+        numpy: what `ir.evaluate` runs. Without a kernel, compiled programs run it through a host callback.
+        build: in place of those, a function of nodes that builds the op from others, once per signature.
+            With a bare name for a definition, its operands may be of any types.
+        gradient: `gradient(cotangent, output, *inputs)` gives the cotangent of each input, or None for zero.
+        platforms: JAX kernels that replace the default on "cpu", "gpu", "cuda", "rocm" or "tpu".
+    """
+    if isinstance(definition, str) and build is not None and not (specs or kernel or numpy or gradient or platforms):
+        require_free_name(definition)
+        return table.register(FreeSubgraphOp(definition, build))
+    defined = _as_definition(definition, specs)
+    require_free_name(defined.name)
+    if build is not None:
+        if kernel or numpy or gradient or platforms:
+            raise DefinitionError(f"{defined.name}: build= is the op's whole meaning, so it takes no other function")
+        return table.register(DefinedSubgraphOp(defined, build))
+
+    def with_kernel(kernel: Callable[..., Any] | None) -> CustomOp:
+        return table.register(KernelOp(defined, kernel, numpy, gradient, platforms or {}))
+
+    if kernel is None and numpy is None:
+        return with_kernel
+    return with_kernel(kernel)
+
+
+def _as_definition(given: Any, specs: Mapping[str, Any]) -> OpDefinition:
+    if isinstance(given, str) and specs:
+        return OpDefinition(given, **specs)
+    if isinstance(given, OpDefinition | OpDefinitionBuilder) and not specs:
+        return given.build() if isinstance(given, OpDefinitionBuilder) else given
+    raise DefinitionError(
+        f"expected an ir.OpDefinition, or else a name with inputs= and outputs=, got {brief(given)}"
+        f"{' and ' + ', '.join(specs) if specs else ''}; for an op without a definition, use lower.wrap(fn, name=...)"
+    )
