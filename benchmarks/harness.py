@@ -21,6 +21,8 @@ MIN_ROUNDS = 3
 MAX_ROUNDS = 31
 # A sample repeats a quick call for about this long, to rise above the noise of the clock and the scheduler.
 SAMPLE_SECONDS = 0.02
+# The speed-up that counts as a draw, given the noise of a timing.
+LEVEL = 0.9
 
 RACE_HEADER = (
     "Row",

@@ -12,11 +12,9 @@ from jax import Array, lax
 
 import ir
 import lower
-from benchmarks.harness import Peer, Race, assert_equal
+from benchmarks.harness import LEVEL, Peer, Race, assert_equal
 
 TABLE_ROWS = 1_000_000
-# The speed-up that counts as a draw, given the noise of a timing.
-LEVEL = 0.9
 
 
 def rows() -> Iterator[Race]:

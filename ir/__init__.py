@@ -7,6 +7,7 @@ from ir.custom import shape_functions
 from ir.custom.definition import OpDefinition, OpDefinitionBuilder
 from ir.custom.inference import ShapeContext, infer_shapes
 from ir.errors import DefinitionError, Error, FormatError, GraphError, InputError, RunError, UnsupportedError
+from ir.formats.drawing import draw
 from ir.formats.files import load, save
 from ir.formats.rewrites import load_rewrites, save_rewrites
 from ir.formats.text import fingerprint
@@ -15,6 +16,7 @@ from ir.graph import Graph
 from ir.interpreter import evaluate
 from ir.node import Node
 from ir.ops.joins import NULL_HEADER
+from ir.ops.overflow import with_overflow_checks
 from ir.registry.table import scope as op_scope
 from ir.rewrite.bisection import bisect
 from ir.rewrite.index import Index
@@ -100,6 +102,7 @@ __all__ = [
     "bit",
     "create_context",
     "default_patterns",
+    "draw",
     "evaluate",
     "f16",
     "f32",
@@ -131,4 +134,5 @@ __all__ = [
     "u64",
     "u128",
     "vector_type",
+    "with_overflow_checks",
 ]

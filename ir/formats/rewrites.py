@@ -73,7 +73,7 @@ def _get(data: Any, key: str, kind: type[Item], default: Any = ...) -> Item:
     value = data.get(key, default)
     if type(value) is not kind and (default is ... or value != default):
         raise FormatError(f"{key!r}: expected {kind.__name__}, got {'nothing' if value is ... else brief(value)}")
-    return value  # type: ignore[no-any-return]
+    return value
 
 
 def _ids(data: Any, key: str) -> tuple[int, ...]:

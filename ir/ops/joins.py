@@ -186,7 +186,7 @@ def join_rule(last_match: LastMatch) -> Rule:
 def _last_match(table: list[Value], table_keyed: Array, probe: list[Value], probe_keyed: Array) -> Array:
     def keyed_rows(columns: list[Value], keyed: Array) -> list[tuple[int, bytes]]:
         arrays = list(arrays_of(tuple(columns)))
-        return [(row, b"".join(array[row].tobytes() for array in arrays)) for row in np.flatnonzero(keyed)]
+        return [(int(row), b"".join(array[row].tobytes() for array in arrays)) for row in np.flatnonzero(keyed)]
 
     last = {key: row for row, key in keyed_rows(table, table_keyed)}
     found = np.full(probe_keyed.shape, -1, np.int32)

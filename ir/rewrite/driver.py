@@ -213,9 +213,9 @@ class Driver:
             job.report.cleanups[name] += 1
         if job.fingerprint is not None:
             place = name, job.fingerprint, len(job.rewrites), self.report.graph, self.report.iterations
-            ids = (None, None) if old is None or new is None else (old.id, new.id)
+            root, replacement, source = (None, None, "") if old is None or new is None else (old.id, new.id, old.origin)
             gone = tuple(node.id for node in removed)
-            job.rewrites.append(Rewrite(*place, *ids, built[0], gone, built[1], "" if old is None else old.origin))
+            job.rewrites.append(Rewrite(*place, root, replacement, built[0], gone, built[1], source))
 
 
 def _may_differ(new: Node, old: Node) -> bool:

@@ -8,7 +8,6 @@ operands, `(Add | Subtract)(x, y)` allows either op, and `axis=0` or `axis=name`
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,11 +16,12 @@ from ir.node import Node
 from ir.rewrite.index import Index
 
 Bindings = dict[str, Any]
-Matches = Iterator[tuple[Bindings, tuple[Node, ...]]]
+Match = tuple[Bindings, tuple[Node, ...]]
+"""The names bound so far, and the nodes that ops have matched."""
 
 
-def _bind(bindings: Bindings, name: str | None, value: Any) -> Bindings | None:
-    if name is None or name == "_":
+def _bind(bindings: Bindings | None, name: str | None, value: Any) -> Bindings | None:
+    if bindings is None or name is None or name == "_":
         return bindings
     return {**bindings, name: value} if bindings.get(name, value) == value else None
 
@@ -36,12 +36,18 @@ class _Leaf:
     def names(self) -> list[str]:
         return [self.name] if self.name else []
 
-    def matches(self, index: Index, node: Node, bound: Bindings, nodes: tuple[Node, ...], misses: list[str]) -> Matches:
-        if self.number is not None and index.fill_value(node) != self.number:
-            if node.op == "Constant":
-                misses.append(f"a constant is not {self.number}")
-        elif (bindings := _bind(bound, self.name, node)) is not None:
-            yield bindings, nodes
+    def admits(self, index: Index, node: Node, user: Node, misses: list[str]) -> bool:
+        if self.number is None or index.fill_value(node) == self.number:
+            return True
+        if node.op == "Constant":
+            misses.append(f"a constant is not {self.number}")
+        return False
+
+    def extend(self, index: Index, node: Node, match: Match, misses: list[str]) -> list[Match]:
+        if (bindings := _bind(match[0], self.name, node)) is None:
+            misses.append(f"{self.name} is not the same node each time")
+            return []
+        return [(bindings, match[1])]
 
 
 @dataclass(frozen=True)
@@ -64,46 +70,43 @@ class Form:
         own = [name for name in (self.name, self.rest, *self.bound_attrs.values()) if name]
         return own + [name for operand in self.operands for name in operand.names]
 
-    def matches(self, index: Index, node: Node, bound: Bindings, nodes: tuple[Node, ...], misses: list[str]) -> Matches:
-        """Each way to match, with the bindings and the matched nodes. Near misses are noted in `misses`."""
-        operands, arity = node.operands, len(self.operands)
-        if node.op not in self.ops or len(operands) < arity or (len(operands) > arity and self.rest is None):
-            if len(nodes) > 1:
-                misses.append(f"an operand of {nodes[-1].op} is not {' or '.join(self.ops)}")
-            return
-        bindings = self._bind_node(node, bound, misses)
-        if bindings is None:
-            return
-        yield from self._match_operands(index, operands, 0, bindings, (*nodes, node), misses)
-        if node.definition.commutative and len(operands) == arity == 2 and operands[0] is not operands[1]:
-            yield from self._match_operands(index, operands[::-1], 0, bindings, (*nodes, node), misses)
+    def admits(self, index: Index, node: Node, user: Node, misses: list[str]) -> bool:
+        """A quick look at an operand, before any is matched in depth."""
+        if node.op in self.ops:
+            return True
+        misses.append(f"an operand of {user.op} is not {' or '.join(self.ops)}")
+        return False
 
-    def _bind_node(self, node: Node, bound: Bindings, misses: list[str]) -> Bindings | None:
+    def extend(self, index: Index, node: Node, match: Match, misses: list[str]) -> list[Match]:
+        """Each way to extend a match by a node of one of our ops. Near misses are noted in `misses`."""
+        operands, arity = node.operands, len(self.operands)
+        if len(operands) < arity or (len(operands) > arity and self.rest is None):
+            misses.append(f"{node.op} has another number of operands")
+            return []
+        swaps = node.definition.commutative and len(operands) == arity == 2 and operands[0] is not operands[1]
+        found = []
+        for order in (operands, operands[::-1]) if swaps else (operands,):
+            for form, operand in zip(self.operands, order, strict=False):
+                if not form.admits(index, operand, node, misses):
+                    break
+            else:
+                matches = self._bind_node(node, match, misses)
+                for form, operand in zip(self.operands, order, strict=False):
+                    matches = [longer for each in matches for longer in form.extend(index, operand, each, misses)]
+                found += matches
+        return found
+
+    def _bind_node(self, node: Node, match: Match, misses: list[str]) -> list[Match]:
         for attribute, wanted in self.required_attrs.items():
             if node.attrs[attribute] != wanted:
                 misses.append(f"{attribute} of {node.op} is not {wanted!r}")
-                return None
-        bindings = _bind(bound, self.name, node)
-        if self.rest not in (None, "_") and bindings is not None:
+                return []
+        bindings = _bind(match[0], self.name, node)
+        if self.rest not in (None, "_"):
             bindings = _bind(bindings, self.rest, list(node.operands[len(self.operands) :]))
         for attribute, name in self.bound_attrs.items():
-            bindings = None if bindings is None else _bind(bindings, name, node.attrs[attribute])
-        return bindings
-
-    def _match_operands(
-        self,
-        index: Index,
-        operands: Sequence[Node],
-        position: int,
-        bound: Bindings,
-        nodes: tuple[Node, ...],
-        misses: list[str],
-    ) -> Matches:
-        if position == len(self.operands):
-            yield bound, nodes
-            return
-        for bindings, matched in self.operands[position].matches(index, operands[position], bound, nodes, misses):
-            yield from self._match_operands(index, operands, position + 1, bindings, matched, misses)
+            bindings = _bind(bindings, name, node.attrs[attribute])
+        return [] if bindings is None else [(bindings, (*match[1], node))]
 
 
 def parse_form(source: str) -> Form:
@@ -124,9 +127,8 @@ def _parse(tree: ast.expr, name: str | None = None) -> Form | _Leaf:
             return _Leaf(label)
         case ast.Call(func=ops, args=operands, keywords=keywords):
             rest = None
-            match operands:
-                case [*operands, ast.Starred(value=ast.Name(id=rest))]:
-                    pass
+            if operands and isinstance(last := operands[-1], ast.Starred) and isinstance(last.value, ast.Name):
+                operands, rest = operands[:-1], last.value.id
             bound = {str(k.arg): k.value.id for k in keywords if isinstance(k.value, ast.Name)}
             required = {str(k.arg): _frozen(ast.literal_eval(k.value)) for k in keywords if k.arg not in bound}
             return Form(_op_names(ops), tuple(map(_parse, operands)), rest, required, bound, name)

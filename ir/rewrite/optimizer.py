@@ -105,7 +105,7 @@ def _warn_of_unknown_roots(patterns: Iterable[Pattern], graphs: list[Graph]) -> 
 
 def _protection(graph: Graph, given: Any) -> Callable[[Node], bool] | None:
     if given is None or callable(given):
-        return given  # type: ignore[no-any-return]
+        return given
     nodes = [node for each in graph.reachable_graphs() for node in each.get_nodes()]
     known: dict[Any, None] = dict.fromkeys([*nodes, *(node.name for node in nodes if node.name is not None)])
     wanted = [given] if isinstance(given, str | Node) or not isinstance(given, Iterable) else list(given)

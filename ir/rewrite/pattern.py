@@ -68,7 +68,7 @@ class Pattern:
         if isinstance(found, NoMatch):
             yield found
         elif found is not None and found is not False:
-            nodes = [node] if found is True else [found] if isinstance(found, Node) else list(found)  # type: ignore[comparison-overlap]
+            nodes = [node] if found is True else [found] if isinstance(found, Node) else list(found)
             yield Candidate([each for each in nodes if isinstance(each, Node)], partial(self.apply, index, *nodes))
 
     def __repr__(self) -> str:
@@ -89,9 +89,8 @@ class _DeclaredPattern(Pattern):
 
     def candidates(self, index: Index, node: Node) -> Iterator[Candidate | NoMatch]:
         misses: list[str] = []
-        found = False
-        for bindings, nodes in self._form.matches(index, node, {}, (), misses):
-            found = True
+        found = self._form.extend(index, node, ({}, ()), misses)
+        for bindings, nodes in found:
             bindings = {"node": node, "index": index, **bindings}
             yield Candidate(nodes, partial(self.apply, **{name: bindings[name] for name in self._wanted}))
         if misses and not found:

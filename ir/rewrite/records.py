@@ -126,7 +126,8 @@ def replay(graph: Graph | Context, rewrites: Iterable[Rewrite]) -> Graph:
     edits: list[list[Rewrite]] = [[] for _ in originals]
     for rewrite in _checked(graph, list(rewrites), len(originals)):
         edits[rewrite.graph].append(rewrite)
-    table, finished = GraphTable(), {}
+    table = GraphTable()
+    finished: dict[Graph, Graph] = {}
     for original, own_edits in zip(originals, edits, strict=True):
         editor = Editor(original, finished)
         for rewrite in own_edits:

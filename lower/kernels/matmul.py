@@ -44,11 +44,31 @@ def matmul128(a_low: Array, a_high: Array, b_low: Array, b_high: Array) -> tuple
 
 @jax.jit
 def _integer_matmul(a: Array, b: Array) -> Array:
+    product: Array = _chosen_matmul(a, b)
+    return product
+
+
+@jax.custom_batching.custom_vmap
+def _chosen_matmul(a: Array, b: Array) -> Array:
     if jnp.issubdtype(a.dtype, jnp.signedinteger) and _is_skinny(a, b):
         # Changing sign copies each operand and the result, which costs more than a skinny product. A dot
         # of this size is a kernel of its own on a CPU, so no later operation can exploit its overflow.
         return lax.platform_dependent(a, b, cpu=jnp.matmul, default=_unsigned_matmul)
     return _unsigned_matmul(a, b)
+
+
+@_chosen_matmul.def_vmap
+def _batched_matmul(size: int, is_batched: list[bool], a: Array, b: Array) -> tuple[Array, bool]:
+    """A batch of matrix-vector products is one large product, which wants another kernel than each alone."""
+    if all(is_batched):
+        return _integer_matmul(a, b), True
+    return _batch_times_one(a, b) if is_batched[0] else _batch_times_one(b.mT, a.mT).mT, True
+
+
+def _batch_times_one(a: Array, b: Array) -> Array:
+    rows = jnp.moveaxis(a, 0, -3)
+    tall = _integer_matmul(rows.reshape(*b.shape[:-2], a.shape[0] * a.shape[-2], a.shape[-1]), b)
+    return jnp.moveaxis(tall.reshape(*rows.shape[:-1], b.shape[-1]), -3, 0)
 
 
 def _unsigned_matmul(a: Array, b: Array) -> Array:

@@ -60,13 +60,10 @@ elementwise(ops.minimum, lax.min, wide.minimum, on_bits=lax.bitwise_and)
 elementwise(ops.absolute, lax.abs, wide.absolute, on_integers=lambda a: lax.select(a < 0, wrapping(operator.neg)(a), a))
 elementwise(ops.sign, lax.sign, wide.sign)
 
-for _op, _function in {
-    ops.bitwise_and: lax.bitwise_and,
-    ops.bitwise_or: lax.bitwise_or,
-    ops.bitwise_xor: lax.bitwise_xor,
-    ops.bitwise_not: lax.bitwise_not,
-}.items():
-    elementwise(_op, _function, partial(map_arrays, _function))
+elementwise(ops.bitwise_and, lax.bitwise_and, partial(map_arrays, lax.bitwise_and))
+elementwise(ops.bitwise_or, lax.bitwise_or, partial(map_arrays, lax.bitwise_or))
+elementwise(ops.bitwise_xor, lax.bitwise_xor, partial(map_arrays, lax.bitwise_xor))
+elementwise(ops.bitwise_not, lax.bitwise_not, partial(map_arrays, lax.bitwise_not))
 
 elementwise(ops.shift_left, wrapping(lax.shift_left), lambda a, b: wide.shift_left(a, wide.shift_amount(b)))
 elementwise(ops.shift_right, jnp.right_shift, lambda a, b: wide.shift_right(a, wide.shift_amount(b)))

@@ -16,7 +16,8 @@ def _matmul(walk: JaxWalk, a: Value, b: Value) -> Value:
     if not walk.type.scalar.is_float:
         a, b = _as_batches(a, b)
     if isinstance(a, Wide):
-        product = Wide(*matmul.matmul128(a.low, a.high, b.low, b.high), a.signed)
+        low, high = matmul.matmul128(a.low, a.high, b.low, b.high)
+        product: Value = Wide(low, high, a.signed)
     else:
         product = matmul.matmul(a, b, precision=walk.lowering.precision)
     return map_arrays(lambda array: array.reshape(walk.type.shape), product)

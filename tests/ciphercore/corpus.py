@@ -5,10 +5,16 @@ import gzip
 import json
 from pathlib import Path
 
+import pytest
+
+MPC_CASES = Path(__file__).parents[3] / "shared/conformance/ciphercore/mpc.jsonl.gz"
+
 
 @functools.cache
 def read_cases(stem):
-    with gzip.open(Path(__file__).parent / "cases" / f"{stem}.jsonl.gz") as lines:
+    if stem == "mpc" and not MPC_CASES.exists():
+        pytest.skip("the MPC-compiled cases are CipherCore's output, and lie outside the repository")
+    with gzip.open(MPC_CASES if stem == "mpc" else Path(__file__).parent / "cases" / f"{stem}.jsonl.gz") as lines:
         return [json.loads(line) for line in lines]
 
 

@@ -137,3 +137,14 @@ def test_export(shapes):
     exported = jax.export.export(jax.jit(matmul), platforms=["cpu", "cuda", "tpu"])(*types)
     a, b = operands("int64", 32, 256, 64)
     assert_same(exported.call(a, b), a @ b)
+
+
+@pytest.mark.parametrize("axes", [(0, None), (None, 0), (0, 0)])
+def test_vmap_folds_its_batch_into_the_product(axes):
+    rng = np.random.default_rng(0)
+    a, b = (
+        rng.integers(-(2**31), 2**31, (5,) * (axis is not None) + shape, np.int32)
+        for axis, shape in zip(axes, [(2, 3, 20), (2, 20, 4)], strict=True)
+    )
+    product = jax.vmap(lambda a, b: matmul.matmul(a, b, precision=None), axes)(a, b)
+    np.testing.assert_array_equal(product, a @ b)

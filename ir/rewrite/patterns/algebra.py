@@ -69,7 +69,7 @@ def add_then_subtract(node: Node, x: Node) -> Node | NoMatch:
     return _NOT_FINITE if x.scalar.is_float else if_same_type(x, node)
 
 
-@pattern("Add(inner := (Subtract | Add)(x, y), y)")
+@pattern("Add(inner := (Subtract | Add)(x, y), y)", priority=2)
 def subtract_then_add(node: Node, inner: Node, x: Node) -> Node | NoMatch:
     """`(x - y) + y` on bits and integers, and `(x + y) + y` on bits."""
     if inner.op == "Add" and x.scalar is not bit:

@@ -1,14 +1,19 @@
-"""Print a graph in the text form.
+"""Print a graph in the text form, or draw it.
 
 MODEL is a file in any format that `run` reads, or `-` for standard input.
 Large values appear as their digest, unless --values is given.
+For a protocol with Send annotations, comments at the end count its bytes and rounds.
 """
 
 from collections.abc import Sequence
 
 from absl import flags
 
+from ir.errors import UnsupportedError, count
 from ir.formats import text
+from ir.formats.drawing import draw
+from ir.graph import Graph
+from ir.traffic import traffic
 from lower.cli import console
 from lower.cli.command import Command, load_model
 
@@ -17,11 +22,32 @@ def _define_flags(flag_values: flags.FlagValues) -> None:
     flags.DEFINE_bool(
         "values", False, "Print large values in full, so that the text loads by itself.", flag_values=flag_values
     )
+    flags.DEFINE_enum(
+        "format", "text", ["text", "dot", "mermaid"], "The text form, or a drawing's source.", flag_values=flag_values
+    )
 
 
 def _show(arguments: Sequence[str], options: flags.FlagValues) -> None:
     graph = load_model(arguments)
+    if options.format != "text":
+        console.emit(draw(graph, options.format))
+        return
     console.emit(text.dumps(graph) if options["values"].value else text.render(graph))
+    console.emit("".join(f"# {line}\n" for line in _describe_traffic(graph)))
+
+
+def _describe_traffic(graph: Graph) -> list[str]:
+    try:
+        counted = traffic(graph)
+    except UnsupportedError as error:
+        return [f"The traffic cannot be counted: {str(error)!r}"]
+    lines = [
+        f"party {party} sends {count(counted.bytes_sent[party], 'byte')} in {count(counted.messages[party], 'message')}"
+        f" and {count(counted.rounds_of(party), 'round')}, and receives {count(counted.bytes_received[party], 'byte')}"
+        for party in counted.parties
+    ]
+    total = f"in all, {count(counted.bytes_sent.total(), 'byte')} in {count(counted.rounds, 'round')}"
+    return [*lines, total] if lines else []
 
 
 COMMAND = Command("show", "MODEL", __doc__ or "show", _show, _define_flags)
