@@ -146,5 +146,5 @@ def test_vmap_folds_its_batch_into_the_product(axes):
         rng.integers(-(2**31), 2**31, (5,) * (axis is not None) + shape, np.int32)
         for axis, shape in zip(axes, [(2, 3, 20), (2, 20, 4)], strict=True)
     )
-    product = jax.vmap(lambda a, b: matmul.matmul(a, b, precision=None), axes)(a, b)
+    product = jax.vmap(matmul, axes)(a, b)
     np.testing.assert_array_equal(product, a @ b)
