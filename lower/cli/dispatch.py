@@ -104,8 +104,8 @@ def _help(command: Command, flag_values: flags.FlagValues) -> str:
     lines = [f"Usage: lower {command.name} {command.arguments} [FLAGS]", "", command.description.strip(), "", "Flags:"]
     for name, flag in sorted({flag_values[name].name: flag_values[name] for name in flag_values}.items()):
         default = f" The default is {flag.default}." if flag.default else ""
-        start = f"  --{name}".ljust(16)
-        lines.append(textwrap.fill(f"{flag.help}{default}", 100, initial_indent=start, subsequent_indent=" " * 16))
+        start = f"  --{name} ".ljust(20)
+        lines.append(textwrap.fill(f"{flag.help}{default}", 100, initial_indent=start, subsequent_indent=" " * 20))
     return "\n".join([*lines, ""])
 
 

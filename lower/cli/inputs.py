@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ir.arguments import order_arguments
@@ -13,6 +14,7 @@ from ir.formats import ciphercore
 from ir.formats.storage import Source
 from ir.graph import Graph
 from ir.host import read_value, to_host
+from ir.shares import Seed, input_seed, plain_type, read_or_split
 from ir.specialize import describe_input
 from ir.types import Type
 from lower.cli import archives
@@ -25,8 +27,11 @@ class _Given:
     file: str
 
 
-def read_input_files(graph: Graph, arguments: Sequence[str]) -> tuple[list[Any], list[Type]]:
-    """One checked value per input, and its concrete type. An argument is `FILE` or `NAME=FILE`."""
+def read_input_files(graph: Graph, arguments: Sequence[str], seed: int | None = None) -> tuple[list[Any], list[Type]]:
+    """One checked value per input, and its concrete type. An argument is `FILE` or `NAME=FILE`.
+
+    `seed` fixes the shares of plain values that are given for a `(T, T, T)`.
+    """
     collector = _Collector(graph)
     for argument in arguments:
         collector.add(argument)
@@ -36,7 +41,7 @@ def read_input_files(graph: Graph, arguments: Sequence[str]) -> tuple[list[Any],
         hint = "; a JSON list holds one value per input, and NAME=FILE gives a whole file to one input"
         raise InputError(f"{error}{hint if collector.saw_list else ''}") from None
     pairs = [
-        _convert(given.data, node.type, f"{given.file}: {describe_input(node, position)}")
+        _convert(given.data, node.type, f"{given.file}: {describe_input(node, position)}", input_seed(seed, position))
         for position, (node, given) in enumerate(zip(graph.inputs, ordered, strict=True))
     ]
     return [value for value, _ in pairs], [actual for _, actual in pairs]
@@ -141,12 +146,18 @@ def _is_typed(data: Any) -> bool:
     return isinstance(data, dict) and isinstance(data.get("kind"), str)
 
 
-def _convert(data: Any, of: Type, where: str) -> tuple[Any, Type]:
+def _as_host_value(data: Any, where: str, of: Type) -> Any:
+    return to_host(*read_value(data, of, where)) if any(of.leaves()) else data
+
+
+def _convert(data: Any, of: Type, where: str, seed: Seed) -> tuple[Any, Type]:
     if _is_typed(data):
         try:
-            data = ciphercore.decode_value(data, of)
+            data = ciphercore.decode_value(data, of, seed=seed)
         except Error as error:
             raise InputError(f"{where}: {error}") from None
+    elif plain_type(of) is not None:
+        data = read_or_split(partial(_as_host_value, data, where), of, seed)
     value, actual = read_value(data, of, where)
     # Converting would lose the length of a vector that has no arrays.
     return to_host(value, actual) if any(actual.leaves()) else data, actual

@@ -1,6 +1,7 @@
 """TypedValues, the JSON of inputs and results. Unlike CipherCore, we never wrap or reinterpret one."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -10,6 +11,7 @@ from ir.errors import InputError, brief, count
 from ir.formats.ciphercore.syntax import Json
 from ir.host import read_value
 from ir.printing import typed_json
+from ir.shares import Seed, read_or_split
 from ir.types import ArrayType, Dim, ScalarType, TupleType, Type, VectorType, as_type, is_size
 from ir.values import Value, from_integers, map_arrays
 
@@ -17,9 +19,16 @@ Locator = Callable[[int], str]
 """Names an item of a list for a message. It is a function so that good values pay nothing for it."""
 
 
-def decode_value(typed_value: Json, type: Type | ScalarType) -> Any:
-    """The Python value, as a graph takes it, of a TypedValue given as parsed JSON."""
-    decoder, of = _Decoder(), as_type(type)
+def decode_value(typed_value: Json, type: Type | ScalarType, *, seed: Seed = None) -> Any:
+    """The Python value, as a graph takes it, of a TypedValue given as parsed JSON.
+
+    A `T` given for a `(T, T, T)` is split into three additive shares, which are fresh unless there is a `seed`.
+    """
+    return read_or_split(partial(_decode, typed_value), as_type(type), seed)
+
+
+def _decode(typed_value: Json, of: Type) -> Any:
+    decoder = _Decoder()
     value = decoder.decode([typed_value], of, (), lambda _: "the value")
     if decoder.guessed & decoder.bindings.keys():  # An empty vector came before the leaf that shows a name's size.
         value = decoder.decode([typed_value], of, (), lambda _: "the value")

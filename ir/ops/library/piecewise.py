@@ -36,19 +36,19 @@ class _Curve:
         require_range(f"approximation_log_buckets, at a precision of {precision},", log_buckets, 1, most)
         return a.with_shape(a.shape or (1,))
 
-    def lines(self, unit: int, buckets: int) -> tuple[Array, Array]:
-        """The slope and the intercept, both wrapped, of each bucket and of the two sides."""
+    def lines(self, unit: int, buckets: int) -> tuple[Array, Array, Array]:
+        """The slope and the leftmost point of each bucket, and of one more on each side."""
         knots = (2 * self.radius * np.arange(-1, buckets + 2) / buckets - self.radius).astype(np.float32)
         xs, ys = ((values * np.float32(unit)).astype(np.int64) for values in (knots, self.function(knots)))
         slopes = truncating_divide(np.diff(ys) * unit, np.diff(xs))
         slopes[[0, -1] if self.is_flat_on_the_right else 0] = 0
-        return slopes, ys[:-1] * unit - slopes * xs[:-1]
+        return slopes, xs[:-1], ys[:-1]
 
     def at(self, a: Node, precision: int, log_buckets: int) -> Node:
         a, unit, buckets = a if a.shape else a[None], 2**precision, 2**log_buckets
         bucket = (a + self.radius * unit).truncate(2 * self.radius * unit // buckets).clip(-1, buckets) + 1
-        slope, intercept = (a.graph.constant(table).gather(bucket) for table in self.lines(unit, buckets))
-        return (slope * a + intercept).truncate(unit)
+        slope, x, y = (a.graph.constant(table).gather(bucket) for table in self.lines(unit, buckets))
+        return (slope * (a - x) + y * unit).truncate(unit)
 
 
 def _rounded(function: Callable[[Array], Array], t: Array) -> Array:

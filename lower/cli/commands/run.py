@@ -7,25 +7,28 @@ MODEL is a graph in the text form or a CipherCore context. Each of INPUTS is one
   NAME=FILE   the whole file as the value of that input
 
 A JSON value is a TypedValue, or plain numbers, lists and objects. `-` is standard input.
+A plain T is split into random shares where the graph takes (T,T,T).
 """
 
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from absl import flags
 
 import ir
 import lower
+from ir import shares
+from ir.host import from_host, to_host
 from ir.specialize import is_concrete, specialize
 from lower.cli.command import STANDARD_INPUT, Command, UsageError, load_model
 from lower.cli.inputs import read_input_files
 from lower.cli.outputs import result_writer
 
 
-def _define_flags(flag_values: flags.FlagValues) -> None:
+def define_engine_flag(flag_values: flags.FlagValues) -> None:
     flags.DEFINE_enum(
         "engine",
         "xla",
@@ -33,16 +36,24 @@ def _define_flags(flag_values: flags.FlagValues) -> None:
         "Compile with XLA, or interpret with NumPy.",
         flag_values=flag_values,
     )
+
+
+def _define_flags(flag_values: flags.FlagValues) -> None:
+    define_engine_flag(flag_values)
     flags.DEFINE_string(
         "output", None, "Write the result to this .json, .npy or .npz file.", short_name="o", flag_values=flag_values
     )
     flags.DEFINE_integer(
         "seed",
         None,
-        "Seed the random ops. Without it, each run draws afresh.",
+        "Seed the random ops and the shares. Without it, each run draws afresh.",
         lower_bound=-(2**63),
         upper_bound=2**64 - 1,
         flag_values=flag_values,
+    )
+    flags.DEFINE_bool("reveal-output", False, "Add up a result of three shares, (T,T,T).", flag_values=flag_values)
+    flags.DEFINE_bool(
+        "check-overflow", False, "Fail at the first node whose integer arithmetic wraps.", flag_values=flag_values
     )
 
 
@@ -50,24 +61,34 @@ def _run(arguments: Sequence[str], options: flags.FlagValues) -> None:
     if sum(argument.rpartition("=")[2] == STANDARD_INPUT for argument in arguments) > 1:
         raise UsageError("standard input can be read only once, but `-` is given more often")
     graph = load_model(arguments[:1])
-    inputs, types = read_input_files(graph, arguments[1:])
+    inputs, types = read_input_files(graph, arguments[1:], options.seed)
     concrete = graph if is_concrete(graph) else specialize(graph, types)
-    write = result_writer(options.output, concrete.get_output_node().type)
+    if options["check-overflow"].value:
+        concrete = ir.with_overflow_checks(concrete)
+    write = _writer(concrete.get_output_node().type, options)
     if options.engine == "reference":
         write(ir.evaluate(concrete, inputs, key=options.seed))
     else:
         write(_run_xla(concrete, inputs, options.seed))
 
 
+def _writer(of: ir.Type, options: flags.FlagValues) -> Callable[[Any], None]:
+    if not options["reveal-output"].value:
+        return result_writer(options.output, of)
+    plain = shares.revealed_type(of)
+    write = result_writer(options.output, plain)
+    return lambda result: write(to_host(shares.reveal(from_host(result, of)), plain))
+
+
 def _run_xla(graph: ir.Graph, inputs: Sequence[Any], seed: int | None) -> Any:
-    with _interruptible():
+    with interruptible():
         import jax
 
         return jax.device_get(lower.compile(graph)(*inputs, key=seed))
 
 
 @contextlib.contextmanager
-def _interruptible() -> Iterator[None]:
+def interruptible() -> Iterator[None]:
     """Lets Ctrl-C end the process at once: Python's handler would wait until XLA has compiled or run."""
     is_main_thread = threading.current_thread() is threading.main_thread()
     if not is_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:

@@ -1,0 +1,153 @@
+"""An optional check that integer arithmetic never wraps, as a pass over a graph.
+
+The pass puts a `CheckOverflow` in the place of each node that may wrap, so ids and names stay as they are. The
+tests themselves are in that op's body, which is built once the sizes are known.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+from ir.context import Context, runnable_graph
+from ir.dimensions import sizes
+from ir.graph import Graph
+from ir.node import Node
+from ir.ops.control import result_of
+from ir.registry.operation import Attrs, Effect
+from ir.registry.signature import composite, primitive
+from ir.tracing import trace_body
+from ir.types import ArrayType, ScalarType, Type, f32, f64
+
+_CHECKED_INSIDE = {
+    *("Dot", "Gemm", "Square", "FixedMultiply", "NewtonInversion", "InverseSqrt", "GoldschmidtDivision"),
+    *("TaylorExponent", "ApproxExponent", "ApproxSigmoid", "ApproxGelu", "ApproxGeluDerivative", "AucScore"),
+}
+"""Composites whose bodies wrap only by mistake."""
+
+
+def with_overflow_checks(graph: Graph | Context) -> Graph:
+    """The same graph, except that the first node whose integer arithmetic wraps fails the run."""
+    root = runnable_graph(graph)
+    copies: dict[Graph, Graph] = {}
+    for each in root.reachable_graphs():
+        copy = each.empty_copy()
+        nodes: list[Node] = []
+        for node in each.get_nodes():
+            operands = [nodes[operand.id] for operand in node.operands]
+            if _may_wrap(node):
+                nodes.append(_checked_copy(node, operands, copy))
+            else:
+                nodes.append(copy.append_copy(node, operands, _with_subgraphs(node, copies.__getitem__), node.type))
+        copies[each] = copy.finish_as_root(nodes[each.get_output_node().id])
+    return copies[root]
+
+
+def _may_wrap(node: Node) -> bool:
+    is_integer = isinstance(node.type, ArrayType) and node.scalar.is_integer
+    return is_integer and (node.op in _TESTS or node.op in _CHECKED_INSIDE)
+
+
+def _with_subgraphs(node: Node, replace: Callable[[Graph], Graph]) -> Attrs:
+    return {**node.attrs, **{name: replace(node.attrs[name]) for name in node.definition.subgraph_attributes()}}
+
+
+def _checked_copy(node: Node, operands: Sequence[Node], into: Graph) -> Node:
+    alone = trace_body(lambda *inputs: _applied(node, inputs), [operand.type for operand in operands])
+    copy = into.append(check_overflow, operands, {"graph": alone}, node.type, node.origin)
+    copy.annotations = node.annotations
+    return copy if node.name is None else copy.set_name(node.name)
+
+
+def _applied(node: Node, operands: Sequence[Node]) -> Node:
+    return operands[0].graph.apply(node.definition, operands, node.attrs)
+
+
+@primitive("CheckOverflow", effects=Effect.FAILS)
+def check_overflow(first: Type, *rest: Type, graph: Graph) -> Type:
+    """`call`, but the run fails if integer arithmetic in the subgraph wraps. `ir.with_overflow_checks` adds these."""
+    return result_of(graph, [first, *rest])
+
+
+composite(check_overflow)(lambda *arguments, graph: _inlined(graph, arguments, arguments[0].graph))
+
+
+def _inlined(graph: Graph, arguments: Sequence[Node], into: Graph) -> Node:
+    """Adds the nodes of a graph to another, each with its test."""
+    inputs = iter(arguments)
+    nodes: list[Node] = []
+    for node in graph.get_nodes():
+        operands = [nodes[operand.id] for operand in node.operands]
+        if node.op == "Input":
+            nodes.append(next(inputs))
+        elif _may_wrap(node) and node.op in _CHECKED_INSIDE:
+            nodes.append(_inlined(node.definition.body([x.type for x in operands], node.attrs), operands, into))
+        else:
+            result = into.apply(node.definition, operands, _with_subgraphs(node, _tested))
+            if _may_wrap(node):
+                into.assert_(f"{node.op} overflows {node.scalar}", _TESTS[node.op](result, *operands).all(), result)
+            nodes.append(result)
+    return nodes[graph.get_output_node().id]
+
+
+def _tested(graph: Graph) -> Graph:
+    copy = graph.empty_copy()
+    return copy.set_output_node(_inlined(graph, [copy.input(x.type) for x in graph.inputs], copy)).finalize()
+
+
+# Each test takes the result and the operands, and gives bits that are 1 where the result is the true one.
+
+
+def _sum_fits(result: Node, a: Node, b: Node) -> Node:
+    return (result ^ a) & (result ^ b) >= 0 if result.scalar.is_signed else result >= a
+
+
+def _quotient_fits(result: Node, a: Node, b: Node) -> Node:
+    return (a >= 0) | (b >= 0) | (result >= 0)
+
+
+def _segments_fit(result: Node, a: Node, continues: Node, first: Node) -> Node:
+    return _sum_fits(result[1:], a, result[1:] - a)
+
+
+def _estimated(result: Node, scalar: ScalarType, magnitudes: bool = False) -> Node:
+    """The same op on floats."""
+    operands = list(result.operands)
+    for position in (0, 2) if result.op == "Scatter" else range(len(operands)):
+        floats = operands[position].cast(scalar)
+        operands[position] = abs(floats) if magnitudes else floats
+    return _applied(result, operands)
+
+
+def _is_near(result: Node, estimate: Node) -> Node:
+    """A result that wrapped is off by a multiple of 2^width. NaN comes only of infinity times 0, which is 0."""
+    return ~(abs(estimate - result.cast(estimate.scalar)) >= 2.0 ** (result.scalar.bits - 1))
+
+
+def _product_fits(result: Node, *operands: Node) -> Node:
+    return _is_near(result, _estimated(result, f32 if result.scalar.bits <= 32 else f64))
+
+
+def _total_fits(result: Node, *operands: Node) -> Node:
+    """Terms so vast that rounding could hide a wrap count as an overflow, even if they cancel."""
+    counted = operands[0].shape[-1:] if result.op == "Matmul" else operands[result.op == "Scatter"].shape
+    terms = math.prod(sizes(counted))
+    is_certain = ~(_estimated(result, f64, magnitudes=True) >= 2.0 ** (result.scalar.bits + 50) / (terms + 2))
+    return is_certain & _is_near(result, _estimated(result, f64))
+
+
+_TESTS: dict[str, Callable[..., Node]] = {
+    "Add": _sum_fits,
+    "Subtract": lambda result, a, b: _sum_fits(a, result, b),
+    "Negative": lambda result, a: a.not_equal(a.scalar.min) if a.scalar.is_signed else a.equal(0),
+    "Abs": lambda result, a: result >= 0,
+    "Divide": _quotient_fits,
+    "FloorDivide": _quotient_fits,
+    "ShiftLeft": lambda result, a, b: (result >> b).equal(a),
+    "CumSum": lambda result, a: _sum_fits(result, a, result - a),
+    "SegmentCumSum": _segments_fit,
+    "Multiply": _product_fits,
+    "Power": _product_fits,
+    "Prod": _product_fits,
+    "Sum": _total_fits,
+    "Matmul": _total_fits,
+    "Scatter": _total_fits,
+}

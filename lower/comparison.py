@@ -1,0 +1,219 @@
+"""Running two graphs on the same inputs, to find one on which they differ."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import jax
+import numpy as np
+
+import ir
+import lower.compiler
+from ir import shares, threefry
+from ir.errors import InputError, RunError, count
+from ir.host import from_host, to_host
+from ir.specialize import is_concrete, specialize
+from ir.types import TupleType, Type, VectorType
+from ir.values import Array, Value, Wide, filled, leaves_of, map_arrays, to_integers
+from lower.trials import trial_inputs
+
+Engine = Literal["xla", "reference"]
+
+
+@dataclass(frozen=True)
+class Difference:
+    trial: int
+    seed: int
+    """As `key=` or `--seed`, it repeats the trial's draws, and on the command line its shares."""
+    inputs: list[Any]
+    input_types: list[Type]
+    place: str
+    """The first element of the result that differs, or "the run" if only one graph failed."""
+    found: tuple[str, str]
+    """What each graph has there."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    differing: int
+    both_failed: int
+    """The number of trials in which both graphs failed a check, which count as agreeing."""
+    first: Difference | None
+
+
+class _Outcome(NamedTuple):
+    results: Value
+    failed: Array
+    explain: Callable[[int], str]
+
+
+def compare(
+    first: ir.Graph,
+    second: ir.Graph,
+    *,
+    trials: int = 100,
+    seed: int = 0,
+    tolerance: float = 0,
+    bits: int | None = None,
+    size: int = 3,
+    reveal_output: bool = False,
+    engine: Engine = "xla",
+) -> Comparison:
+    """Runs both graphs on edge cases and random inputs, on XLA as one batch each.
+
+    Where one graph has a `T` and the other a `(T, T, T)`, inputs are split into shares and results are added up.
+
+    Args:
+        tolerance: how far apart two integers or floats may be. Bits must be equal, and NaN equals NaN.
+        bits: keeps the inputs' magnitudes below 2^bits.
+        size: what each named or unknown dimension of an input stands for.
+        reveal_output: adds up the results even if both are `(T, T, T)`.
+    """
+    if trials < 1 or not 0 <= tolerance < math.inf:
+        raise InputError(f"expected 1 or more trials and a finite tolerance from 0 up, got {trials} and {tolerance}")
+    graphs = _with_sizes(first, size), _with_sizes(second, size)
+    types, result_type = _input_types(*graphs), _result_type(*graphs, reveal_output)
+    seeds = [(seed + trial) % 2**64 for trial in range(trials)]
+    inputs = trial_inputs(types, trials, np.random.default_rng(seeds[0]), bits)
+    a, b = (_run(graph, inputs, types, result_type, seeds, engine) for graph in graphs)
+
+    leaves = list(zip(_paths(result_type), leaves_of(a.results), leaves_of(b.results), strict=True))
+    unequal = [_differs(x, y, tolerance) for _, x, y in leaves]
+    differs = a.failed != b.failed
+    for mask in unequal:
+        differs |= mask.any(tuple(range(1, mask.ndim))) & ~a.failed
+    both_failed = int((a.failed & b.failed).sum())
+    if both_failed == trials:
+        raise RunError(f"both graphs failed in every trial, so nothing was compared; the first: {a.explain(0)}")
+    if not differs.any():
+        return Comparison(0, both_failed, None)
+
+    trial = int(differs.argmax())
+    if a.failed[trial] or b.failed[trial]:
+        place, found = "the run", [f"fails: {x.explain(trial)}" if x.failed[trial] else "succeeds" for x in (a, b)]
+    else:
+        (path, *pair), mask = next(both for both in zip(leaves, unequal, strict=True) if both[1][trial].any())
+        index = tuple(np.argwhere(np.asarray(mask[trial]))[0].tolist())
+        place, found = _place(path, index), [str(_numbers(leaf)[(trial, *index)]) for leaf in pair]
+    given = [to_host(_one_trial(value, trial), of) for value, of in zip(inputs, types, strict=True)]
+    difference = Difference(trial, seeds[trial], given, types, place, (found[0], found[1]))
+    return Comparison(int(differs.sum()), both_failed, difference)
+
+
+def _with_sizes(graph: ir.Graph, size: int) -> ir.Graph:
+    if is_concrete(graph):
+        return graph
+    types = [node.type.map(lambda dim: dim if isinstance(dim, int) else size, lambda s: s) for node in graph.inputs]
+    return specialize(graph, types)
+
+
+def _common_type(a: Type, b: Type, what: str) -> Type:
+    if b in (a, shares.plain_type(a)):
+        return b
+    if a != shares.plain_type(b):
+        raise InputError(f"{what} is {a} in one graph and {b} in the other; expected one type, or three shares of it")
+    return a
+
+
+def _input_types(first: ir.Graph, second: ir.Graph) -> list[Type]:
+    if len(first.inputs) != len(second.inputs):
+        raise InputError(f"one graph takes {count(len(first.inputs), 'input')} and the other {len(second.inputs)}")
+    pairs = enumerate(zip(first.inputs, second.inputs, strict=True))
+    return [_common_type(a.type, b.type, f"input {position}") for position, (a, b) in pairs]
+
+
+def _result_type(first: ir.Graph, second: ir.Graph, reveal_output: bool) -> Type:
+    a, b = first.get_output_node().type, second.get_output_node().type
+    return shares.revealed_type(a) if reveal_output and a == b else _common_type(a, b, "the result")
+
+
+def _one_trial(batch: Value, trial: int) -> Value:
+    return map_arrays(lambda array: np.asarray(array[trial]), batch)
+
+
+def _batch(values: Sequence[Value]) -> Value:
+    return map_arrays(lambda *arrays: np.stack(arrays), *values)
+
+
+def _run(
+    graph: ir.Graph, inputs: list[Value], types: list[Type], result_type: Type, seeds: list[int], engine: Engine
+) -> _Outcome:
+    given = []
+    for position, (node, batch, of) in enumerate(zip(graph.inputs, inputs, types, strict=True)):
+        if node.type != of:
+            own_seeds = (shares.input_seed(seed, position) for seed in seeds)
+            batch = _batch([shares.split(_one_trial(batch, trial), seed) for trial, seed in enumerate(own_seeds)])
+        given.append(batch)
+    outcome = (_interpret if engine == "reference" else _run_compiled)(graph, given, seeds)
+    is_plain = graph.get_output_node().type == result_type
+    return outcome if is_plain else outcome._replace(results=shares.reveal(outcome.results))
+
+
+def _run_compiled(graph: ir.Graph, inputs: list[Value], seeds: list[int]) -> _Outcome:
+    compiled = lower.compiler.compile(graph, checks="status")
+
+    def run_trial(key: Array, values: list[Value]) -> tuple[Value, Array]:
+        result, status = compiled(
+            *(to_host(x, node.type) for x, node in zip(values, graph.inputs, strict=True)), key=key
+        )
+        return from_host(result, graph.get_output_node().type), status
+
+    with jax.enable_x64(True):  # Around the transform, where it is safe.
+        results, statuses = jax.device_get(jax.vmap(run_trial)(np.stack(list(map(threefry.as_key, seeds))), inputs))
+
+    def explain(trial: int) -> str:
+        try:
+            compiled.raise_if_failed(statuses[trial])
+        except RunError as error:
+            return str(error)
+        return "nothing failed"
+
+    return _Outcome(results, statuses[:, 0] != 0, explain)
+
+
+def _interpret(graph: ir.Graph, inputs: list[Value], seeds: list[int]) -> _Outcome:
+    results, failures, of = [], {}, graph.get_output_node().type
+    for trial, seed in enumerate(seeds):
+        values = [to_host(_one_trial(batch, trial), x.type) for batch, x in zip(inputs, graph.inputs, strict=True)]
+        try:
+            results.append(from_host(ir.evaluate(graph, values, key=seed), of))
+        except RunError as error:
+            results.append(filled(np, of))
+            failures[trial] = str(error)
+    return _Outcome(_batch(results), np.array([trial in failures for trial in range(len(seeds))]), failures.__getitem__)
+
+
+def _numbers(leaf: Value) -> Array:
+    if isinstance(leaf, Wide):
+        return to_integers(leaf)
+    return leaf.view(np.uint8) if leaf.dtype == bool else leaf
+
+
+def _differs(a: Value, b: Value, tolerance: float) -> Array:
+    if isinstance(a, Wide):
+        return np.asarray(abs(to_integers(a) - to_integers(b)) > int(tolerance), bool)
+    if a.dtype == bool:
+        return a != b
+    if a.dtype.kind in "iu":
+        return (np.maximum(a, b) - np.minimum(a, b)).view(f"u{a.itemsize}") > int(tolerance)
+    with np.errstate(all="ignore"):
+        return ~np.isclose(a.astype(np.float64), b.astype(np.float64), 0, tolerance, equal_nan=True)
+
+
+def _paths(of: Type) -> Iterator[tuple[int | str | None, ...]]:
+    """The way to each leaf, with None for the index into a vector."""
+    if isinstance(of, VectorType):
+        yield from ((None, *path) for path in _paths(of.element))
+    elif isinstance(of, TupleType):
+        keys: Sequence[int | str] = of.names or range(len(of.elements))
+        for key, member in zip(keys, of.elements, strict=True):
+            yield from ((key, *path) for path in _paths(member))
+    else:
+        yield ()
+
+
+def _place(path: tuple[int | str | None, ...], index: tuple[int, ...]) -> str:
+    rest = iter(index)
+    keys = [next(rest) if key is None else key for key in path]
+    return "result" + "".join(f"[{key!r}]" for key in (*keys, *rest))
