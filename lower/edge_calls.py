@@ -14,8 +14,8 @@ from ir.graph import origin
 from ir.host import infer_type, is_traced, read_value
 from ir.interpreter import NumpyWalk
 from ir.node import Node
+from ir.ops.edge_op import EdgeOp
 from ir.ops.edges import Edges
-from ir.ops.messages import EdgeOp
 from ir.types import SCALAR_OF_DTYPE, ArrayType, ScalarType, TupleType, Type, bit, i32
 from lower import x64
 from lower.compiler import Compiled, compile

@@ -15,7 +15,7 @@ from ir.host import is_traced
 from ir.node import Node
 from ir.ops import messages as ops
 from ir.ops.common import constant_of
-from ir.ops.messages import MessageOp, ReduceOp
+from ir.ops.edge_op import EdgeOp, MessageOp, ReduceOp
 from ir.registry.attributes import coercion_for
 from lower.edge_calls import apply
 from lower.prepared_edges import PreparedEdges, prepare_edges
@@ -129,7 +129,7 @@ def segment_softmax(
     return _segments(ops.segment_softmax, data, segment_ids, name, num_segments, edge_mask)
 
 
-def _segments(op: ops.EdgeOp, data: Any, ids: Any, name: str | None, num_segments: Any, mask: Any) -> Any:
+def _segments(op: EdgeOp, data: Any, ids: Any, name: str | None, num_segments: Any, mask: Any) -> Any:
     count = _count_segments(ids, mask) if num_segments is None else _size("num_segments", num_segments)
     if isinstance(count, int) and count < 0:
         raise InputError(f"num_segments must be 0 or more, got {count}")

@@ -65,14 +65,18 @@ def fails_unless_in_range(indices: Node, length: Dim) -> Effect:
     return Effect.PURE if is_size(length) and low >= 0 and high < length else Effect.FAILS
 
 
-def checked_indices(walk: Walk, indices: Array, length: int, what: str = "index") -> Array:
-    """The indices in the dtype that backends index with, once they are checked to lie below `length`."""
+def in_range(indices: Array, length: Dim) -> Array:
     ok = indices >= 0
     if not isinstance(length, int):  # A symbolic size, under export.
         ok &= indices.astype(np.int32 if indices.dtype.itemsize < 4 else indices.dtype) < length
     elif length <= np.iinfo(indices.dtype).max:
         ok &= indices < indices.dtype.type(length)
-    walk.check(ok, f"{what} {{value}} is out of range for a length of {length}", indices)
+    return ok
+
+
+def checked_indices(walk: Walk, indices: Array, length: int, what: str = "index") -> Array:
+    """The indices in the dtype that backends index with, once they are checked to lie below `length`."""
+    walk.check(in_range(indices, length), f"{what} {{value}} is out of range for a length of {length}", indices)
     return indices.astype(np.int64 if isinstance(length, int) and length >= 2**31 else np.int32)
 
 

@@ -6,7 +6,7 @@ if it is negative or out of range.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -14,108 +14,15 @@ from ir.dimensions import broadcast, merge, shapes_agree
 from ir.errors import GraphError
 from ir.node import Node
 from ir.ops.arithmetic import truncating_divide
-from ir.ops.common import FLOATS, constant_of, fails_unless_in_range, require_kind, require_rank, widen
-from ir.ops.edges import Edges, Place, Tiles, tile_edges
+from ir.ops.common import FLOATS, require_kind, require_rank, widen
+from ir.ops.edge_op import EdgeOp, MessageOp, ReduceOp, checked_operands
+from ir.ops.edges import Place, tile_edges
 from ir.ops.reductions import in_f32
-from ir.registry.operation import Attrs, Effect
-from ir.registry.signature import Indices, Length, SignatureOp, composite
+from ir.registry.signature import Indices, Length, composite
 from ir.registry.table import register
-from ir.types import ArrayType, Dim, ScalarType, TupleType, Type, bit, i32
+from ir.types import ArrayType, Dim, TupleType, Type, bit, i32
 from ir.values import Array, Value
 from ir.walk import Walk
-
-MessageOp = Literal["add", "sub", "mul", "div"]
-ReduceOp = Literal["sum", "mean", "max", "min"]
-
-
-class EdgeOp(SignatureOp):
-    """An op whose operands are features, then indices, then optionally a mask and the tiles of prepared edges."""
-
-    def __init__(
-        self,
-        name: str,
-        type_rule: Callable[..., Type],
-        places: tuple[Place, ...],
-        into: Place,
-        reduce_op: ReduceOp = "sum",
-        **options: Any,
-    ) -> None:
-        super().__init__(name, type_rule, effects=self._effects_of, **options)
-        self.places = places
-        """What the rows of each feature operand stand for."""
-        self.into = into
-        self.index_names = self._fixed[len(places) :]
-        self._reduce_op = reduce_op
-
-    def signature(self) -> str:
-        return super().signature().replace(", [optional]", "") + ", edge_mask=None"
-
-    def split_arguments(self, args: Sequence[Any], keywords: Attrs) -> tuple[list[Any], Attrs]:
-        keywords, fixed = dict(keywords), len(self._fixed)
-        optional = [given for name in ("edge_mask", "tiles") if (given := keywords.pop(name, None)) is not None]
-        if len(args) < fixed:
-            return super().split_arguments(args, {"optional": optional, **keywords})
-        return super().split_arguments([*args[:fixed], optional, *args[fixed:]], keywords)
-
-    def literal_scalar(self, position: int, known: Sequence[Type | None], attrs: Attrs) -> ScalarType | None:
-        if position < len(self.places):
-            return super().literal_scalar(position, known, attrs)
-        indices = known[len(self.places) : len(self._fixed)] if position < len(self._fixed) else ()
-        return next((other.scalar for other in indices if isinstance(other, ArrayType)), None)
-
-    def reduce_op(self, node: Node) -> ReduceOp:
-        return node.attrs.get("reduce_op", self._reduce_op)
-
-    def read(self, node: Node, operands: Sequence[Value]) -> tuple[list[Array], Edges]:
-        """The features, each with the result's rank, and the edges."""
-        given, rank = len(self.places), len(node.shape)
-        features = [a.reshape(a.shape[0], *[1] * (rank - a.ndim), *a.shape[1:]) for a in operands[:given]]
-        *source, target = (a.reshape(a.shape[0]) for a in operands[given : len(self._fixed)])
-        optional = operands[len(self._fixed) :]
-        mask = next((a.reshape(a.shape[0]) for a in optional if not isinstance(a, tuple)), None)
-        tiles = [Tiles(*side) for a in optional if isinstance(a, tuple) for side in a]
-        return features, Edges(source[0] if source else None, target, mask, *tiles)
-
-    def limits(self, node: Node) -> list[tuple[Dim, str]]:
-        """For each index operand, the number of rows that it chooses from, and what has them."""
-        rows = {place: a.shape[0] for place, a in zip(self.places, node.operands, strict=False)}
-        if "source" not in rows:
-            segments = node.attrs["num_segments"]
-            return [(segments, f"a num_segments of {segments}")]
-        source = rows["source"], f"the {rows['source']} rows of x"
-        if "target" in rows:
-            return [source, (rows["target"], f"the {rows['target']} rows of y")]
-        return [source, (node.shape[0], f"the {node.shape[0]} rows of the result, which out_size sets")]
-
-    def divides_integers(self, node: Node) -> bool:
-        return node.attrs.get("message_op") == "div" and not node.scalar.is_float
-
-    def check_indices(self, walk: Walk, edges: Edges) -> None:
-        indices = [index for index in (edges.source, edges.target) if index is not None]
-        for name, index, (rows, what) in zip(self.index_names, indices, self.limits(walk.node), strict=True):
-            ok = index >= 0
-            if not isinstance(rows, int):  # A symbolic size, under export.
-                ok &= index.astype(np.int32 if index.dtype.itemsize < 4 else index.dtype) < rows
-            elif rows <= np.iinfo(index.dtype).max:
-                ok &= index < index.dtype.type(rows)
-            message = f"{name} holds {{value}}, which is out of range for {what}"
-            walk.check(ok if edges.mask is None else ok | ~edges.mask, message, index)
-
-    def check_divisor(self, walk: Walk, y: Array, edges: Edges) -> None:
-        if 0 in y.shape or 0 in walk.type.shape[1:]:
-            return
-        ok = (y != 0).all(tuple(range(1, y.ndim)))
-        if self.places[1] == "target":
-            ok = walk.take(ok, walk.xp.clip(edges.target.astype(np.int32), 0, y.shape[0] - 1), 0)
-        walk.check(ok if edges.mask is None else ok | ~edges.mask, "integer division by zero: y holds 0")
-
-    def _effects_of(self, node: Node) -> Effect:
-        effects = Effect.PURE
-        for index, (rows, _) in zip(node.operands[len(self.places) :], self.limits(node), strict=False):
-            effects |= fails_unless_in_range(index, rows)
-        if self.divides_integers(node) and ((y := constant_of(node.operands[1])) is None or not y.all()):
-            return Effect.FAILS
-        return effects
 
 
 def _edge_op(name: str, *places: Place, into: Place = "target", **options: Any) -> Callable[[Any], EdgeOp]:
@@ -270,17 +177,6 @@ def _segment_softmax(data: Node, ids: Node, mask: Node | None = None, *, num_seg
     weights = kept(data - peak.is_finite().where(peak, 0).gather(ids, 0), 0).exp()
     totals = segment_sum(weights, ids, num_segments, edge_mask=mask)
     return kept(weights / kept(totals.gather(ids, 0), 1), 0)
-
-
-def checked_operands(walk: Walk, operands: Sequence[Value]) -> tuple[EdgeOp, list[Array], Edges]:
-    """How the rule of every backend begins."""
-    op = walk.node.definition
-    assert isinstance(op, EdgeOp)
-    features, edges = op.read(walk.node, operands)
-    op.check_indices(walk, edges)
-    if op.divides_integers(walk.node):
-        op.check_divisor(walk, features[1], edges)
-    return op, features, edges
 
 
 def _meaning(walk: Walk, *operands: Value, message_op: MessageOp | None = None, **_: Any) -> Array:

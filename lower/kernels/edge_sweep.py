@@ -32,7 +32,7 @@ def sweep_edges(sweep: Sweep, operands: Sequence[Array], edges: Edges) -> Array:
 
 
 def _run(*arguments: Array, sweep: Sweep, structure: Any, tuning: edge_loops.Tuning = edge_loops.PORTABLE) -> Array:
-    operands, edges = structure.unflatten(arguments)
+    operands, edges = structure.unflatten(map(jnp.asarray, arguments))
     return edge_loops.run(sweep, operands, edges, tuning)
 
 

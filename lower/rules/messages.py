@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 
 from ir.ops import messages as ops
+from ir.ops.edge_op import MessageOp, checked_operands
 from ir.ops.edges import Edges
 from ir.values import Array, Value
 from lower.kernels.edge_loops import Sweep
@@ -32,8 +33,8 @@ _ON_FLOATS: Functions = {**_RING, "div": _true_quotient, None: lambda x: x}
 _ON_INTEGERS: Functions = _ON_FLOATS | {"div": lax.div} | {name: wrapping(function) for name, function in _RING.items()}
 
 
-def _lowering(walk: JaxWalk, *operands: Value, message_op: ops.MessageOp | None = None, **_: Any) -> Array:
-    op, features, edges = ops.checked_operands(walk, operands)
+def _lowering(walk: JaxWalk, *operands: Value, message_op: MessageOp | None = None, **_: Any) -> Array:
+    op, features, edges = checked_operands(walk, operands)
     edges = edges._replace(source=_as_index(edges.source), target=_as_index(edges.target))
     scalar = walk.type.scalar
     function = (_ON_FLOATS if scalar.is_float else _ON_INTEGERS)[message_op]

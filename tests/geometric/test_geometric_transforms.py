@@ -94,13 +94,10 @@ def test_ties_share_the_gradient_and_nan_propagates():
     np.testing.assert_array_equal(gradient, [1, 1, 0, 1, 0, 0, 0, 0, 3])
 
 
-@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
-def test_extremes_keep_their_gradient_when_xla_could_fuse_what_computes_the_features(dtype):
-    def total(x, a, b):
-        return send("add", "max")(x.astype(dtype), (a * b).astype(dtype)).astype(np.float32).sum()
-
-    gradient = jax.grad(jax.jit(total))(features(6, 32), features(20, 32), features(20, 32, seed=1))
-    np.testing.assert_allclose(gradient.sum(0), len(set(TARGET)), 1e-2)
+def test_extremes_keep_their_gradient_when_xla_could_fuse_what_computes_the_features():
+    total = jax.jit(lambda x, y: send("add", "max")(x, 2.1 * y).sum())
+    gradient = jax.grad(total)(features(6, 32), features(20, 32))
+    np.testing.assert_allclose(gradient.sum(0), len(set(TARGET)), 1e-6)
 
 
 # Enough for several chunks, the last of which is partial.
@@ -175,6 +172,11 @@ def test_host_indices_of_64_bits_need_neither_x64_nor_a_callback():
     function = jax.grad(lambda x: send("mul", "sum", (SOURCE.astype(np.int64), TARGET.astype(np.int64)))(x, Y).sum())
     assert not jax.make_jaxpr(function)(X).effects
     assert_close(function(X), quick_jit(jax.grad(lambda x: plain("mul", "sum")(x, Y).sum()))(X))
+
+
+def test_with_jit_disabled():
+    with jax.disable_jit():
+        assert geometric.send_u_recv(np.float32([1, 2]), [0, 1], [1, 1]).tolist() == [0, 3]
 
 
 def test_under_shard_map():
