@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lower import geometric, sciml, testing
+    from lower import geometric, onnx, sciml, testing
     from lower.compiler import Compiled, compile
     from lower.custom.registration import register_op
     from lower.custom.wrapping import wrap
@@ -19,7 +19,7 @@ _HOMES = {
     "compile": "lower.compiler",
 }
 
-__all__ = ["Compiled", "compile", "geometric", "register_op", "sciml", "testing", "wrap"]
+__all__ = ["Compiled", "compile", "geometric", "onnx", "register_op", "sciml", "testing", "wrap"]
 
 
 def __getattr__(name: str) -> Any:

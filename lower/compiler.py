@@ -77,10 +77,11 @@ def compile(
 class Compiled:
     """What `lower.compile` returns. Call it with the graph's inputs, by position or by name."""
 
-    def __init__(self, graph: Graph, options: Options) -> None:
+    def __init__(self, graph: Graph, options: Options, sibling: "Compiled | None" = None) -> None:
+        """A `sibling` has the same parameters, and lends its device copies of them and its table of checks."""
         self.graph = narrow(graph) if options.x32 else graph
         self._options = options
-        self._checks = statuses.CheckTable()
+        self._checks: statuses.CheckTable = statuses.CheckTable() if sibling is None else sibling._checks
         self._input_names = [node.name for node in self.graph.inputs]
         self._is_random = Effect.RANDOM in self.graph.effects
         self._is_ordered = Effect.ORDERED in self.graph.effects
@@ -91,7 +92,10 @@ class Compiled:
         self._shortcuts: dict[Hashable, _Entry] = {}
 
         self._parameter_nodes = {str(node.name): node for node in self.graph.parameter_nodes}
-        self._stored = {name: self._place(node.attrs["value"]) for name, node in self._parameter_nodes.items()}
+        self._stored: dict[str, Value] = {
+            name: self._place(node.attrs["value"]) if sibling is None else sibling._stored[name]
+            for name, node in self._parameter_nodes.items()
+        }
         self.parameters: dict[str, Any] = {name: self._for_users(name) for name in self.graph.parameters}
         """The trainable parameters, by name. A call uses what this holds; `apply` takes others."""
         self._accepted: tuple[Any, ...] = *jax.tree.flatten(self.parameters), self._stored

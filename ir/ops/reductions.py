@@ -123,7 +123,9 @@ def _softmax(a: Node, *, axis: int) -> Node:
 @in_f32
 def _log_softmax(a: Node, *, axis: int) -> Node:
     shifted = a - finite_peak(a, (axis,))
-    return shifted - sum(shifted.exp(), axis, True).log()
+    # The peak's own 1 stays out of the sum, or it would round away a log-probability near 0.
+    peaks = shifted.equal(0).cast(a.scalar)
+    return shifted - (sum(shifted.exp() - peaks, axis, True) + (sum(peaks, axis, True) - 1)).log1p()
 
 
 @primitive("All")

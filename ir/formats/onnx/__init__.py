@@ -1,0 +1,23 @@
+"""ONNX models. `model.read_model` checks one, and `Model.translate` gives its graph for one input signature.
+
+The modules, in pipeline order: `tensors` and `structure` read the file, `survey` lists what is unsupported, `weights`
+sorts the stored tensors, and `scope` walks the nodes with the translators of `operators`, which `table` holds.
+This module alone works without the `onnx` package.
+"""
+
+import importlib.util
+
+from ir.errors import UnsupportedError
+from ir.formats.storage import Source
+
+_IR_VERSION_FIELD = b"\x08"
+
+
+def recognises(source: Source) -> bool:
+    """Protobuf writes fields in order, and a model's first is its small IR version."""
+    return source.data[:1] == _IR_VERSION_FIELD and b"\x01" <= source.data[1:2] < b"\x40"
+
+
+def require_onnx() -> None:
+    if importlib.util.find_spec("onnx") is None:
+        raise UnsupportedError("ONNX models need the onnx package; install it with `pip install '.[onnx]'` in a clone")

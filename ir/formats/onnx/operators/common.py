@@ -1,0 +1,80 @@
+"""What the translator families share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ir.dimensions import normalize_axis, sizes
+from ir.errors import GraphError
+from ir.formats.onnx.values import building
+from ir.node import Node
+from ir.ops.common import constant_of
+from ir.types import ScalarType, f32
+
+
+def dims(x: Node) -> tuple[int, ...]:
+    return sizes(x.shape)
+
+
+def rank(x: Node) -> int:
+    return len(x.shape)
+
+
+def axis_of(x: Any, axis: int) -> int:
+    return normalize_axis(axis, len(x.shape))
+
+
+def cast(x: Node, scalar: ScalarType) -> Node:
+    return x if x.scalar is scalar else x.cast(scalar)
+
+
+def widen(x: Node) -> Node:
+    """Half-precision floats as `f32`."""
+    return x.cast(f32) if x.scalar.is_float and x.scalar.bits < 32 else x
+
+
+def constant(value: Any, scalar: ScalarType) -> Node:
+    return building().constant(np.asarray(value).astype(scalar.dtype))
+
+
+def full(shape: Sequence[int], value: Any, scalar: ScalarType) -> Node:
+    return constant(value, scalar).broadcast_to(shape)
+
+
+def along(x: Node, axis: int, element: int | slice | None) -> Node:
+    """Indexes one axis."""
+    return x.get_slice([*[slice(None)] * (axis if element is None else axis_of(x, axis)), element])
+
+
+def flip(x: Node, axis: int) -> Node:
+    return along(x, axis, slice(None, None, -1))
+
+
+def move_axis(x: Node, source: int, target: int) -> Node:
+    order = list(range(rank(x)))
+    order.insert(axis_of(x, target), order.pop(axis_of(x, source)))
+    return x if order == sorted(order) else x.permute_axes(order)
+
+
+def on_axis(values: Any, axis: int, target_rank: int) -> Any:
+    """A node or an array of rank 1, in the shape that broadcasts along one axis."""
+    return values.reshape([*values.shape, *[1] * (target_rank - 1 - normalize_axis(axis, target_rank))])
+
+
+def from_front(indices: Node, length: Any) -> Node:
+    """ONNX counts negative indices from the end. One that is out of range stays as it is, for the error to show."""
+    if (known := constant_of(indices)) is not None:
+        known = np.where((known < 0) & (known >= -length), known + length, known)
+        return building().constant(known.astype(np.int32) if np.all(abs(known) < 2**31) else known)
+    length = constant(length, indices.scalar)
+    return ((indices < 0) & (indices >= -length)).where(indices + length, indices)
+
+
+def checked(value: Node, holds: Node, message: str) -> Node:
+    return building().assert_(message, holds.all(), value)
+
+
+def require(holds: bool, message: str) -> None:
+    if not holds:
+        raise GraphError(message)

@@ -1,0 +1,174 @@
+"""Arithmetic, comparisons, activations and casts."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+
+from ir import ops
+from ir.formats.onnx.operators.common import cast, constant, require, widen
+from ir.formats.onnx.table import ElementType, translates
+from ir.formats.onnx.tensors import scalar_of
+from ir.formats.onnx.values import Tensor
+from ir.node import Node
+from ir.types import bit, f32, f64, u8
+
+_UNARY = {
+    **{name: name.lower() for name in "Abs Sign Sqrt Exp Expm1 Log Log1p Erf Sigmoid Relu Floor Ceil Round".split()},  # noqa: SIM905
+    **{name: name.lower() for name in "Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh".split()},  # noqa: SIM905
+    **{"Neg": "negative", "Not": "bitwise_not", "BitwiseNot": "bitwise_not", "IsNaN": "is_nan"},
+    **{"Softplus": "softplus", "Softsign": "softsign", "Mish": "mish", "HardSwish": "hard_swish"},
+}
+_BINARY = {
+    **{"Add": "add", "Sub": "subtract", "Mul": "multiply", "Div": "divide", "PRelu": "prelu"},
+    **{"And": "bitwise_and", "Or": "bitwise_or", "Xor": "bitwise_xor"},
+    **{"BitwiseAnd": "bitwise_and", "BitwiseOr": "bitwise_or", "BitwiseXor": "bitwise_xor"},
+    **{"Equal": "equal", "Less": "less", "Greater": "greater"},
+    **{"LessOrEqual": "less_equal", "GreaterOrEqual": "greater_equal"},
+}
+_VARIADIC = {"Sum": "add", "Max": "maximum", "Min": "minimum"}
+
+
+def _unary(function: Callable[[Node], Node]) -> Callable[..., Node]:
+    def translate(x: Node) -> Node:
+        return function(x)
+
+    return translate
+
+
+def _binary(function: Callable[[Node, Node], Node]) -> Callable[..., Node]:
+    def translate(a: Node, b: Node) -> Node:
+        return function(a, b)
+
+    return translate
+
+
+def _variadic(function: Callable[[Node, Node], Node]) -> Callable[..., Node]:
+    def translate(*inputs: Node) -> Node:
+        return functools.reduce(function, inputs)
+
+    return translate
+
+
+for _names, _make in ((_UNARY, _unary), (_BINARY, _binary), (_VARIADIC, _variadic)):
+    for _operator, _function in _names.items():
+        translates(_operator)(_make(getattr(ops, _function)))  # type: ignore[operator]
+
+
+@translates("Mean")
+def mean(*inputs: Node) -> Node:
+    return cast(functools.reduce(ops.add, map(widen, inputs)) / len(inputs), inputs[0].scalar)
+
+
+@translates("Reciprocal")
+def reciprocal(x: Node) -> Node:
+    return 1 / x
+
+
+@translates("Pow", note="a negative power of an integer fails the run")
+def power(x: Node, y: Node) -> Node:
+    if x.scalar is y.scalar or (x.scalar.is_integer and y.scalar.is_integer):
+        return x ** cast(y, x.scalar)
+    common = f64 if x.scalar.is_integer or f64 in (x.scalar, y.scalar) else f32
+    return cast(cast(x, common) ** cast(y, common), x.scalar)
+
+
+@translates("Mod")
+def mod(a: Node, b: Node, *, fmod: Literal[0, 1]) -> Node:
+    if fmod:
+        return a.fmod(b)
+    remainder = a % b
+    return (
+        remainder.equal(0).where((b < 0).where(constant(-0.0, a.scalar), 0), remainder)
+        if a.scalar.is_float
+        else remainder
+    )
+
+
+@translates("BitShift")
+def bit_shift(x: Node, y: Node, *, direction: Literal["LEFT", "RIGHT"]) -> Node:
+    return x << y if direction == "LEFT" else x >> y
+
+
+@translates("Where")
+def where(condition: Node, x: Node, y: Node) -> Node:
+    return condition.where(x, y)
+
+
+@translates("IsInf")
+def is_inf(x: Node, *, detect_negative: int, detect_positive: int) -> Node:
+    below, above = x.equal(-math.inf), x.equal(math.inf)
+    return (below & bool(detect_negative)) | (above & bool(detect_positive))
+
+
+@translates("Clip")
+def clip(x: Node, min: Node | None = None, max: Node | None = None) -> Node:
+    """With `where`, so that the gradient at a limit is PyTorch's."""
+    for limit, is_past in ((min, ops.less), (max, ops.greater)):
+        if limit is not None:
+            limit = cast(limit.reshape([]), x.scalar)
+            x = is_past(x, limit).where(limit, x)
+    return x
+
+
+@translates("LeakyRelu")
+def leaky_relu(x: Node, *, alpha: float) -> Node:
+    return x.leaky_relu(slope=alpha)
+
+
+@translates("Elu")
+def elu(x: Node, *, alpha: float) -> Node:
+    return x.elu(alpha=alpha)
+
+
+@translates("Celu")
+def celu(x: Node, *, alpha: float) -> Node:
+    return x.celu(alpha=alpha)
+
+
+@translates("Selu")
+def selu(x: Node, *, alpha: float, gamma: float) -> Node:
+    return x.selu(alpha=alpha, scale=gamma)
+
+
+@translates("HardSigmoid")
+def hard_sigmoid(x: Node, *, alpha: float, beta: float) -> Node:
+    return x.hard_sigmoid(slope=alpha, offset=beta)
+
+
+@translates("ThresholdedRelu")
+def thresholded_relu(x: Node, *, alpha: float) -> Node:
+    return (x > alpha).where(x, 0)
+
+
+@translates("Gelu")
+def gelu(x: Node, *, approximate: Literal["none", "tanh"]) -> Node:
+    return x.gelu(approximate=approximate)
+
+
+@translates("Shrink")
+def shrink(x: Node, *, bias: float, lambd: float) -> Node:
+    real = widen(x) if x.scalar.is_float else x.cast(f64)
+    return cast((real < -lambd).where(real + bias, (real > lambd).where(real - bias, 0)), x.scalar)
+
+
+# `saturate` and `round_mode` concern only the 8-bit floats, which are refused as types.
+@translates("Cast")
+def cast_to(x: Node, *, to: ElementType, saturate: int = 1, round_mode: str = "up") -> Node:
+    return cast(x, scalar_of(to))
+
+
+@translates("CastLike")
+def cast_like(x: Node, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Node:
+    return cast(x, like.scalar)
+
+
+@translates("BitCast")
+def bit_cast(x: Node, *, to: ElementType) -> Node:
+    source, target = x.scalar, scalar_of(to)
+    require(np.dtype(source.dtype).itemsize == target.dtype.itemsize, f"the widths of {source} and {target} differ")
+    if bit in (source, target):  # ONNX stores a bool in a byte.
+        return cast(cast(x, u8), target)
+    return x.bitcast(scalar_type=target)

@@ -1,0 +1,152 @@
+"""Gathers and scatters. An index out of range fails the run."""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from ir.dimensions import normalize_axis
+from ir.formats.onnx.operators.common import (
+    along,
+    axis_of,
+    cast,
+    checked,
+    constant,
+    dims,
+    from_front,
+    full,
+    move_axis,
+    on_axis,
+    rank,
+    require,
+    widen,
+)
+from ir.formats.onnx.table import KnownInt, Site, Statistic, translates
+from ir.formats.onnx.values import building
+from ir.node import Node
+from ir.ops.common import constant_of
+from ir.types import bit, i32, i64, u8
+
+Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
+_COMBINES = {"none": "set", "add": "add", "mul": "multiply", "max": "max", "min": "min"}
+
+
+@translates("Gather")
+def gather(x: Node, indices: Node, *, axis: int) -> Node:
+    return x.gather(from_front(indices, dims(x)[axis_of(x, axis)]), axis)
+
+
+@translates("GatherElements")
+def gather_elements(x: Node, indices: Node, *, axis: int) -> Node:
+    axis = axis_of(x, axis)
+    _require_within(x, indices, axis)
+    corner = x.get_slice([slice(None if i == axis else dim) for i, dim in enumerate(dims(indices))])
+    return corner.take_along_axis(from_front(indices, dims(x)[axis]), axis=axis)
+
+
+def _require_within(x: Node, indices: Node, axis: int) -> None:
+    fits = rank(x) == rank(indices) and all(i == axis or dims(indices)[i] <= dim for i, dim in enumerate(dims(x)))
+    require(fits, f"the indices {indices.type} must have the rank of {x.type}, and no other axis longer")
+
+
+def _in_range(indices: Node, lengths: tuple[int, ...] | int, places: int) -> Node:
+    """Indices from the front, checked one by one, in a type that can count `places`."""
+    bounds = np.array(lengths, np.int64)
+    indices = from_front(indices, bounds)
+    known = constant_of(indices)
+    if known is None or np.any((known < 0) | (known >= bounds)):
+        holds = (indices >= 0) & (indices < constant(bounds, indices.scalar))
+        indices = checked(indices, holds, f"an index is out of range for the sizes {bounds.tolist()}")
+    return cast(indices, i32 if places < 2**31 else i64)
+
+
+def _strides(shape: tuple[int, ...]) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def _flat_places(indices: Node, lengths: tuple[int, ...], places: int) -> Node:
+    """Tuples of indices along the last axis, as single row-major ones."""
+    indices = _in_range(indices, lengths, places)
+    return (indices * constant(_strides(lengths), indices.scalar)).sum([-1])
+
+
+@translates("GatherND")
+def gather_nd(x: Node, indices: Node, *, batch_dims: int = 0) -> Node:
+    shape, depth = dims(x), batch_dims + dims(indices)[-1]
+    is_valid = depth <= rank(x) and 0 <= batch_dims < rank(indices) and shape[:batch_dims] == dims(indices)[:batch_dims]
+    require(is_valid, f"the indices {indices.type} do not fit {x.type} with batch_dims={batch_dims}")
+    places = _flat_places(indices, shape[batch_dims:depth], math.prod(shape[:depth]))
+    if batch_dims:
+        starts = np.arange(math.prod(shape[:batch_dims])) * math.prod(shape[batch_dims:depth])
+        places += constant(starts.reshape(shape[:batch_dims] + (1,) * (rank(places) - batch_dims)), places.scalar)
+    return x.reshape([math.prod(shape[:depth]), *shape[depth:]]).gather(places)
+
+
+def _scatter_rows(x: Node, places: Node, updates: Node, reduction: Reduction) -> Node:
+    if x.scalar is bit and reduction != "none":  # ONNX adds bools as "or", where our bits add as "xor".
+        return _scatter_rows(x.cast(u8), places, updates.cast(u8), "max" if reduction == "add" else reduction).cast(bit)
+    if reduction != "mean":
+        return x.scatter(places, updates, combine=_COMBINES[reduction])
+    wide = widen if x.scalar.is_float else lambda each: cast(each, i64 if each.scalar.bits < 64 else each.scalar)
+    total = wide(x).scatter(places, wide(updates), combine="add")
+    terms = on_axis(full(dims(x)[:1], 1, total.scalar).scatter(places, 1, combine="add"), 0, rank(x))
+    return cast(total / terms if x.scalar.is_float else total // terms, x.scalar)
+
+
+@translates("ScatterND")
+def scatter_nd(x: Node, indices: Node, updates: Node, *, reduction: Reduction = "none") -> Node:
+    shape, depth = dims(x), dims(indices)[-1]
+    is_valid = depth <= rank(x) and dims(updates) == dims(indices)[:-1] + shape[depth:]
+    require(is_valid, f"the indices {indices.type} and the updates {updates.type} do not fit {x.type}")
+    rows = math.prod(shape[:depth])
+    places = _flat_places(indices, shape[:depth], rows)
+    return _scatter_rows(x.reshape([rows, *shape[depth:]]), places, updates, reduction).reshape(shape)
+
+
+@translates("ScatterElements", "Scatter")
+def scatter_elements(x: Node, indices: Node, updates: Node, *, axis: int, reduction: Reduction = "none") -> Node:
+    axis, shape = axis_of(x, axis), dims(x)
+    _require_within(x, indices, axis)
+    require(indices.shape == updates.shape, f"the shapes of {indices.type} and of {updates.type} differ")
+    places = _in_range(indices, shape[axis], math.prod(shape)) * _strides(shape)[axis]
+    for other, stride in enumerate(_strides(shape)):
+        if other != axis:
+            places += on_axis(constant(np.arange(dims(indices)[other]) * stride, places.scalar), other, rank(x))
+    return _scatter_rows(x.flatten(), places, updates, reduction).reshape(shape)
+
+
+@translates("TensorScatter")
+def tensor_scatter(
+    cache: Node, update: Node, offsets: Node | None = None, *, axis: int, mode: Literal["linear", "circular"]
+) -> Node:
+    require(axis_of(cache, axis) != 0, "the sequence axis may not be the batch axis")
+    rows, update = move_axis(cache, axis, 1), move_axis(update, axis, 1)
+    batch, length, *rest = dims(rows)
+    offsets = full([batch], 0, i32) if offsets is None else offsets
+    steps = offsets[:, None] + constant(np.arange(dims(update)[1]), offsets.scalar)
+    if mode == "circular":
+        steps %= length
+    steps = checked(steps, (steps >= 0) & (steps < length), f"the update does not fit a cache of length {length}")
+    places = steps + constant(np.arange(batch)[:, None] * length, steps.scalar)
+    return move_axis(rows.reshape([batch * length, *rest]).scatter(places, update).reshape(rows.shape), 1, axis)
+
+
+@translates("OneHot")
+def one_hot(site: Site, indices: Node, depth: KnownInt, values: Statistic, *, axis: int) -> Node:
+    axis = normalize_axis(axis, rank(indices) + 1)
+    indices = indices if indices.scalar is i32 else cast(indices, i64)
+    if site.version >= 11:
+        indices = from_front(indices, depth)
+    classes = on_axis(building().arange(n=depth, scalar_type=indices.scalar), axis, rank(indices) + 1)
+    return along(indices, axis, None).equal(classes).where(values[1], values[0])
+
+
+@translates("ReverseSequence")
+def reverse_sequence(x: Node, lengths: Node, *, batch_axis: Literal[0, 1], time_axis: Literal[0, 1]) -> Node:
+    require(batch_axis != time_axis, "the batch axis and the time axis must differ")
+    longest = dims(x)[time_axis]
+    lengths = checked(lengths, (lengths >= 0) & (lengths <= longest), f"a length is not from 0 to {longest}")
+    lengths = on_axis(cast(lengths, i32), batch_axis, rank(x))
+    steps = on_axis(building().arange(n=longest), time_axis, rank(x))
+    sources = (steps < lengths).where(lengths - 1 - steps, steps)
+    return x.take_along_axis(sources.reshape([*x.shape[:2], *[1] * (rank(x) - 2)]), axis=time_axis)

@@ -1,0 +1,151 @@
+"""Linear quantisation, and products of quantised integers. Sums are exact in 32 bits."""
+
+import math
+from typing import Any
+
+from ir.formats.onnx.operators.common import along, axis_of, cast, dims, on_axis, rank, require, widen
+from ir.formats.onnx.operators.windows import AutoPad, PerAxis, conv
+from ir.formats.onnx.table import ElementType, Statistic, translates
+from ir.formats.onnx.tensors import scalar_of
+from ir.node import Node
+from ir.types import ScalarType, f32, i32, u8
+
+
+def _spread(values: Node, x: Node, axis: int, block_size: int) -> Node:
+    """A scale or a zero point, for the tensor, an axis or blocks, in a shape that broadcasts to `x`."""
+    if math.prod(dims(values)) == 1:
+        return values.reshape([])
+    axis = 0 if rank(x) == 1 else axis_of(x, axis)
+    if not block_size:
+        require(dims(values) == (dims(x)[axis],), f"{values.type} is not one value for each of axis {axis} of {x.type}")
+        return on_axis(values, axis, rank(x))  # type: ignore[no-any-return]
+    before, (blocks, *after) = dims(values)[:axis], dims(values)[axis:]
+    require(blocks == -(-dims(x)[axis] // block_size), f"{values.type} is not for blocks of {block_size} of {x.type}")
+    repeated = along(values, axis + 1, None).broadcast_to([*before, blocks, block_size, *after])
+    return along(repeated.reshape([*before, blocks * block_size, *after]), axis, slice(dims(x)[axis]))
+
+
+def _quantized(scaled: Node, zero_point: Node | None, scalar: ScalarType) -> Node:
+    """A cast to an integer type stops at its limits."""
+    rounded = widen(scaled).round()
+    return (rounded if zero_point is None else rounded + zero_point.cast(rounded.scalar)).cast(scalar)
+
+
+def _centered(x: Node, zero_point: Node | None) -> Node:
+    wide = f32 if x.scalar.is_float else i32
+    return cast(x, wide) if zero_point is None else cast(x, wide) - cast(zero_point, wide)
+
+
+# `saturate` concerns only the 8-bit floats, which are refused as types.
+@translates("QuantizeLinear", note="to 8 and 16 bits")
+def quantize_linear(
+    x: Node,
+    scale: Statistic,
+    zero_point: Statistic | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: ElementType = 0,
+    precision: ElementType = 0,
+    saturate: int = 1,
+) -> Node:
+    scalar = scalar_of(output_dtype) if output_dtype else u8 if zero_point is None else zero_point.scalar
+    require(scalar.is_integer and (zero_point is None or zero_point.scalar is scalar), f"cannot quantize to {scalar}")
+    working = scalar_of(precision) if precision else scale.scalar if scale.scalar.is_float else f32
+    scaled = cast(x, working) / cast(_spread(scale, x, axis, block_size), working)
+    return _quantized(scaled, None if zero_point is None else _spread(zero_point, x, axis, block_size), scalar)
+
+
+@translates("DequantizeLinear", note="stored weights may also be 2- and 4-bit integers, or 4- and 8-bit floats")
+def dequantize_linear(
+    x: Node,
+    scale: Statistic,
+    zero_point: Statistic | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: ElementType = 0,
+) -> Node:
+    centered = _centered(x, None if zero_point is None else _spread(zero_point, x, axis, block_size))
+    product = cast(centered, f32) * cast(_spread(scale, x, axis, block_size), f32)
+    return cast(product, scalar_of(output_dtype) if output_dtype else scale.scalar)
+
+
+@translates("DynamicQuantizeLinear")
+def dynamic_quantize_linear(x: Node) -> list[Node]:
+    low, high = x.min().minimum(0), x.max().maximum(0)
+    scale = high.equal(low).where(1, (high - low) / u8.max)
+    zero_point = _quantized(-low / scale, None, u8)
+    return [_quantized(x / scale, zero_point, u8), scale, zero_point]
+
+
+def _by_row(values: Node | None) -> Any:
+    return values[:, None] if values is not None and rank(values) == 1 and dims(values) != (1,) else values
+
+
+@translates("MatMulInteger")
+def matmul_integer(a: Node, b: Node, a_zero: Statistic | None = None, b_zero: Statistic | None = None) -> Node:
+    return _centered(a, _by_row(a_zero)) @ _centered(b, b_zero)
+
+
+@translates("QLinearMatMul")
+def qlinear_matmul(
+    a: Node,
+    a_scale: Statistic,
+    a_zero: Statistic,
+    b: Node,
+    b_scale: Statistic,
+    b_zero: Statistic,
+    y_scale: Statistic,
+    y_zero: Statistic,
+) -> Node:
+    factor = widen(_by_row(a_scale)) * widen(b_scale) / widen(_by_row(y_scale))
+    return _quantized(matmul_integer(a, b, a_zero, b_zero).cast(f32) * factor, _by_row(y_zero), y_zero.scalar)
+
+
+@translates("ConvInteger")
+def conv_integer(
+    x: Node,
+    w: Node,
+    x_zero: Statistic | None = None,
+    w_zero: Statistic | None = None,
+    *,
+    auto_pad: AutoPad,
+    group: int,
+    kernel_shape: PerAxis = None,
+    pads: PerAxis = None,
+    strides: PerAxis = None,
+    dilations: PerAxis = None,
+) -> Node:
+    x = _centered(x, None if x_zero is None else x_zero.reshape([]))
+    w = _centered(w, None if w_zero is None else _spread(w_zero, w, 0, 0))
+    return conv(
+        x, w, auto_pad=auto_pad, group=group, kernel_shape=kernel_shape, pads=pads, strides=strides, dilations=dilations
+    )
+
+
+@translates("QLinearConv")
+def qlinear_conv(
+    x: Node,
+    x_scale: Statistic,
+    x_zero: Statistic,
+    w: Node,
+    w_scale: Statistic,
+    w_zero: Statistic,
+    y_scale: Statistic,
+    y_zero: Statistic,
+    bias: Node | None = None,
+    *,
+    auto_pad: AutoPad,
+    group: int,
+    kernel_shape: PerAxis = None,
+    pads: PerAxis = None,
+    strides: PerAxis = None,
+    dilations: PerAxis = None,
+) -> Node:
+    window: dict[str, Any] = {"kernel_shape": kernel_shape, "pads": pads, "strides": strides, "dilations": dilations}
+    total = conv_integer(x, w, x_zero, w_zero, auto_pad=auto_pad, group=group, **window)
+    if bias is not None:
+        total += on_axis(bias, 1, rank(total))
+    factor = x_scale.reshape([]) * _spread(w_scale, total, 1, 0) / y_scale.reshape([])
+    return _quantized(total.cast(f32) * factor, y_zero.reshape([]), y_zero.scalar)

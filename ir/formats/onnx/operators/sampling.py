@@ -1,0 +1,189 @@
+"""Reading images at coordinates that are data: `GridSample`, `DeformConv` and the pooling of regions."""
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+import numpy as np
+
+from ir import ops
+from ir.formats.onnx.operators.common import cast, checked, constant, dims, on_axis, rank, require, widen
+from ir.formats.onnx.operators.resizing import cubic_weight
+from ir.formats.onnx.operators.windows import PerAxis, sliding_over, window_of
+from ir.formats.onnx.table import translates
+from ir.formats.onnx.values import building
+from ir.node import Node
+from ir.types import bit, i32
+
+Tap = tuple[Node, Node]
+"""Whole coordinates along one axis, still as floats, and their weights."""
+
+_CUBIC_COEFFICIENT = -0.75
+
+
+def _taps(coordinates: Node, mode: str) -> list[Tap]:
+    if mode == "nearest":
+        return [(coordinates.round(), building().ones(coordinates.type))]
+    below = coordinates.floor()
+    past = coordinates - below
+    if mode.endswith("linear"):
+        return [(below, 1 - past), (below + 1, past)]
+    distances = {-1: past + 1, 0: past, 1: 1 - past, 2: 2 - past}
+    return [(below + step, cubic_weight(each, _CUBIC_COEFFICIENT, ops.where)) for step, each in distances.items()]
+
+
+def _terms(image: Node, taps: Sequence[Sequence[Tap]]) -> Iterator[Node]:
+    """Weighted elements `[batch, channels, points]` for taps `[batch, points]`. Those outside the image are 0."""
+    batch, channels, *space = dims(image)
+    cells = image.reshape([batch, channels, math.prod(space)])
+    for corner in itertools.product(*taps):
+        places, factors, inside = constant(0, i32), [], constant(True, bit)
+        for (whole, weight), length in zip(corner, space, strict=True):
+            inside &= (whole >= 0) & (whole < length)
+            places = places * length + whole.cast(i32).clip(0, length - 1)
+            factors.append(weight)
+        values = inside[:, None].where(cells.take_along_axis(places[:, None], axis=2), 0)
+        yield values * functools.reduce(operator.mul, factors)[:, None]
+
+
+def _sample(image: Node, taps: Sequence[Sequence[Tap]]) -> Node:
+    return functools.reduce(operator.add, _terms(image, taps))
+
+
+def _reflected(x: Node, low: float, high: float) -> Node:
+    if high == low:
+        return x * 0 + low
+    return high - abs((x - low) % (2 * (high - low)) - (high - low))
+
+
+@translates("GridSample")
+def grid_sample(
+    x: Node,
+    grid: Node,
+    *,
+    align_corners: int,
+    mode: Literal["nearest", "linear", "bilinear", "cubic", "bicubic"],
+    padding_mode: Literal["zeros", "border", "reflection"],
+) -> Node:
+    image, (batch, *points, axes) = widen(x) if x.scalar.is_float else x.cast(widen(grid).scalar), dims(grid)
+    require(axes == rank(x) - 2 == len(points), f"the grid {grid.type} does not fit {x.type}")
+    flat, taps = cast(grid, image.scalar).reshape([batch, math.prod(points), axes]), []
+    for axis, length in enumerate(dims(x)[2:]):
+        unit, margin = flat[..., axes - 1 - axis] + 1, 0.0 if align_corners else 0.5
+        place = unit / 2 * (length - 1) if align_corners else (unit * length - 1) / 2
+
+        def inside(x: Node, length: int = length, margin: float = margin) -> Node:
+            x = _reflected(x, -margin, length - 1 + margin) if padding_mode == "reflection" else x
+            return x if padding_mode == "zeros" else x.clip(0, length - 1)
+
+        is_cubic = mode.endswith("cubic")
+        along = _taps(place if is_cubic else inside(place), mode)
+        taps.append([(inside(whole), weight) for whole, weight in along] if is_cubic else along)
+    return cast(_sample(image, taps), x.scalar).reshape([batch, dims(x)[1], *points])
+
+
+@translates("DeformConv")
+def deform_conv(
+    x: Node,
+    weight: Node,
+    offset: Node,
+    bias: Node | None = None,
+    mask: Node | None = None,
+    *,
+    group: int,
+    offset_group: int,
+    kernel_shape: PerAxis = None,
+    pads: PerAxis = None,
+    strides: PerAxis = None,
+    dilations: PerAxis = None,
+) -> Node:
+    (batch, channels, *space), window, counts = dims(x), window_of(weight, kernel_shape), dims(offset)[2:]
+    sliding = sliding_over(space, window, "NOTSET", pads, strides, dilations)
+    require(sliding.counts(x.shape) == counts, f"the offsets {offset.type} are not one for each window of {x.type}")
+    images, size, windows = batch * offset_group, math.prod(window), math.prod(counts)
+    shifts, taps = widen(offset).reshape([images, size, len(space), windows]), []
+    for axis, (within, at) in enumerate(zip(np.indices(window), np.indices(counts), strict=True)):
+        plain = (
+            within.reshape(-1, 1) * sliding.dilation[axis] + at.ravel() * sliding.stride[axis] - sliding.pad_low[axis]
+        )
+        taps.append(
+            _taps((shifts[:, :, axis] + constant(plain, shifts.scalar)).reshape([images, size * windows]), "linear")
+        )
+    columns = _sample(widen(x).reshape([images, channels // offset_group, *space]), taps)
+    if mask is not None:
+        columns *= widen(mask).reshape([images, 1, size * windows])
+    outputs, inner = dims(weight)[0], channels // group * size
+    y = widen(weight).reshape([group, outputs // group, inner]) @ columns.reshape([batch, group, inner, windows])
+    y = y.reshape([batch, outputs, *counts])
+    return cast(y if bias is None else y + on_axis(widen(bias), 1, rank(y)), x.scalar)
+
+
+@translates("RoiAlign", note="with sampling_ratio=0, a region over twice the image's size fails the run")
+def roi_align(
+    x: Node,
+    rois: Node,
+    batch_indices: Node,
+    *,
+    mode: Literal["avg", "max"],
+    output_height: int,
+    output_width: int,
+    sampling_ratio: int,
+    spatial_scale: float,
+    coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel"] = "output_half_pixel",
+) -> Node:
+    images, bins = widen(x), (output_height, output_width)
+    is_shifted = coordinate_transformation_mode == "half_pixel"
+
+    def pool(nothing: Node, row: Node) -> tuple[Node, Node]:
+        box, image = row[0] * spatial_scale - (0.5 if is_shifted else 0), images.gather(row[1])
+        edges = [(box[1], box[3] - box[1]), (box[0], box[2] - box[0])]
+        grids = [
+            _bin_samples(start, extent if is_shifted else extent.maximum(1), count, length, sampling_ratio)
+            for (start, extent), count, length in zip(edges, bins, dims(x)[2:], strict=True)
+        ]
+        return nothing, (_largest_in_bins if mode == "max" else _mean_in_bins)(image, *grids)
+
+    regions = building().zip([widen(rois).array_to_vector(), batch_indices.array_to_vector()])
+    return cast(building().iterate(pool, (), regions)[1].vector_to_array(), x.scalar)
+
+
+Samples = tuple[list[Tap], Node]
+"""Along one axis: taps `[bins, samples]` for the most samples that a bin may have, and which of those count."""
+
+
+def _bin_samples(start: Node, extent: Node, bins: int, length: int, ratio: int) -> Samples:
+    most, width = ratio if ratio > 0 else -(-2 * length // bins), extent / bins
+    used = constant(ratio, start.scalar) if ratio > 0 else width.ceil()
+    if ratio <= 0:
+        used = checked(used, used <= most, "a region is over twice the size of the image")
+    numbers = constant(np.arange(most), start.scalar)
+    places = (
+        start + constant(np.arange(bins)[:, None], start.scalar) * width + (numbers + 0.5) * width / used.maximum(1)
+    )
+    counts, is_near = numbers < used, (places >= -1) & (places <= length)
+    taps = _taps(places.clip(0, length - 1), "linear")
+    return [(whole.minimum(length - 1), (counts & is_near).where(weight, 0)) for whole, weight in taps], counts
+
+
+def _mean_in_bins(image: Node, rows: Samples, columns: Samples) -> Node:
+    """The mean is separable, so it takes two matrix products."""
+
+    def matrix(samples: Samples, length: int) -> Node:
+        cells, (taps, counts) = constant(np.arange(length), image.scalar), samples
+        first, second = (whole[..., None].equal(cells).where(weight[..., None], 0) for whole, weight in taps)
+        return (first + second).sum([1]) / counts.cast(image.scalar).sum().maximum(1)
+
+    return matrix(rows, dims(image)[1]) @ image @ matrix(columns, dims(image)[2]).T
+
+
+def _largest_in_bins(image: Node, rows: Samples, columns: Samples) -> Node:
+    """ONNX takes the largest weighted corner, not the largest interpolated value."""
+    terms = [
+        image.gather(y.cast(i32), 1).gather(x.cast(i32), 3) * (y_weight[:, :, None, None] * x_weight)
+        for (y, y_weight), (x, x_weight) in itertools.product(rows[0], columns[0])
+    ]
+    counts = rows[1][:, None, None] & columns[1]
+    return counts.any().where(counts.where(functools.reduce(ops.maximum, terms), -math.inf).max([2, 4]), 0)

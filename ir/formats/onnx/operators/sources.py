@@ -1,0 +1,114 @@
+"""Constants, ranges and random draws."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ir.errors import UnsupportedError
+from ir.formats.onnx.operators.common import cast, constant, dims, require, widen
+from ir.formats.onnx.operators.offsets import fixed_distance
+from ir.formats.onnx.table import ElementType, Known, KnownInts, Site, translates
+from ir.formats.onnx.tensors import NumpyArray, scalar_of
+from ir.formats.onnx.values import Tensor, building, known_value, require_known
+from ir.node import Node
+from ir.types import ScalarType
+
+_UNSEEDED = "draws follow the `key=` of the call, so `seed` is refused"
+
+
+@translates("Constant")
+def constant_node(
+    *,
+    value: Any = None,
+    sparse_value: Any = None,
+    value_float: Any = None,
+    value_floats: Any = None,
+    value_int: Any = None,
+    value_ints: Any = None,
+) -> NumpyArray:
+    given = [each for each in (value, sparse_value) if each is not None]
+    given += [np.array(each, np.float32) for each in (value_float, value_floats) if each is not None]
+    given += [np.array(each, np.int64) for each in (value_int, value_ints) if each is not None]
+    require(len(given) == 1, f"expected exactly one value, got {len(given)}")
+    return given[0]  # type: ignore[no-any-return]
+
+
+@translates("ConstantOfShape")
+def constant_of_shape(shape: KnownInts, *, value: Any = None) -> NumpyArray:
+    return np.broadcast_to(np.float32(0) if value is None else value.reshape(()), shape)
+
+
+@translates("EyeLike")
+def eye_like(x: Tensor, *, k: int, dtype: ElementType = 0) -> NumpyArray:
+    rows, columns = x.shape
+    return np.eye(rows, columns, k, (scalar_of(dtype) if dtype else x.scalar).dtype)
+
+
+@translates("Range", note="a fixed length from a run-time start stays dynamic")
+def range_of(start: Tensor, limit: Tensor, delta: Known, *, stash_type: ElementType = 1) -> Any:
+    step, dtype = delta.item(), start.scalar.dtype
+    require(step != 0, "delta may not be 0")
+    if start.known is None and start.scalar.is_integer and (distance := fixed_distance(start, limit)) is not None:
+        return start.node.reshape([]) + np.arange(0, distance[0], step).astype(dtype)
+    require_known([start, limit], "the value of 'start' and 'limit'")
+    first, last = (known_value(each, "the range").item() for each in (start, limit))
+    if start.scalar.is_integer:
+        return np.arange(first, last, step, np.int64).astype(dtype)
+    working = dtype if dtype.itemsize > 2 else scalar_of(stash_type).dtype
+    length = max(math.ceil((working.type(last) - working.type(first)) / working.type(step)), 0)
+    return (working.type(first) + np.arange(length).astype(working) * working.type(step)).astype(dtype)
+
+
+def _uniform(shape: Sequence[int], scalar: ScalarType, low: float = 0.0, high: float = 1.0) -> Node:
+    return building().random_uniform(type=scalar[tuple(shape)], low=low, high=high)
+
+
+@translates("RandomUniform", note=_UNSEEDED)
+def random_uniform(*, shape: list[int], dtype: ElementType, low: float, high: float) -> Node:
+    return _uniform(shape, scalar_of(dtype), low, high)
+
+
+@translates("RandomUniformLike", note=_UNSEEDED)
+def random_uniform_like(x: Tensor, *, low: float, high: float, dtype: ElementType = 0) -> Node:
+    return _uniform(x.shape, scalar_of(dtype) if dtype else x.scalar, low, high)
+
+
+@translates("RandomNormal", note=_UNSEEDED)
+def random_normal(*, shape: list[int], dtype: ElementType, mean: float, scale: float) -> Node:
+    return building().random_normal(type=scalar_of(dtype)[tuple(shape)], mean=mean, stddev=scale)
+
+
+@translates("RandomNormalLike", note=_UNSEEDED)
+def random_normal_like(x: Tensor, *, mean: float, scale: float, dtype: ElementType = 0) -> Node:
+    scalar = scalar_of(dtype) if dtype else x.scalar
+    return building().random_normal(type=scalar[x.shape], mean=mean, stddev=scale)
+
+
+@translates("Bernoulli", note=_UNSEEDED)
+def bernoulli(p: Node, *, dtype: ElementType = 0) -> Node:
+    return cast(p.random_bernoulli(), scalar_of(dtype) if dtype else p.scalar)
+
+
+@translates("Multinomial", note=_UNSEEDED)
+def multinomial(logits: Node, *, dtype: ElementType, sample_size: int) -> Node:
+    logits, (batch, classes) = widen(logits), dims(logits)
+    noise = -(-_uniform([batch, sample_size, classes], logits.scalar, low=1e-30).log()).log()
+    return cast((logits[:, None] + noise).argmax(2), scalar_of(dtype))
+
+
+@translates("Dropout", note=f"in training, {_UNSEEDED}")
+def dropout(
+    site: Site, x: Tensor, ratio: Tensor | None = None, training_mode: Known | None = None, *, seed: int | None = None
+) -> list[Any]:
+    mask_dtype = np.dtype(bool) if site.version >= 10 else x.scalar.dtype
+    is_training = training_mode is not None and bool(training_mode.item())
+    rate = 0.0 if not is_training else 0.5 if ratio is None else float(known_value(ratio, "the ratio").item())
+    if rate == 0:
+        return [x, np.broadcast_to(np.ones((), mask_dtype), x.shape)]
+    if seed is not None:
+        raise UnsupportedError(_UNSEEDED)
+    require(0 < rate < 1, f"the ratio must be from 0 to below 1, got {rate}")
+    is_kept = constant(1 - rate, widen(x.node).scalar).random_bernoulli(shape=x.shape)
+    return [is_kept.where(x.node / (1 - rate), 0), is_kept]

@@ -1,0 +1,194 @@
+"""The walk over ONNX nodes: translates each, and folds it at once if it follows from known values."""
+
+from __future__ import annotations
+
+import math
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ir.dimensions import element_count
+from ir.errors import Error, GraphError, RunError, UnsupportedError, count
+from ir.formats.onnx.resolution import Library, Standard, function_of, objections
+from ir.formats.onnx.structure import Attribute, Body, Function, OnnxNode, Opsets
+from ir.formats.onnx.table import Site
+from ir.formats.onnx.values import NeedsValues, Tensor, Unknown, Value, building, map_tensors, tensors_of
+from ir.graph import origin
+from ir.interpreter import NumpyWalk
+from ir.node import Node
+from ir.registry.operation import Effect
+from ir.types import TupleType
+
+MAX_FOLDED_ELEMENTS = 2**22
+_DRAW = Unknown("a draw", "random numbers")
+
+
+class Refusals(UnsupportedError):
+    """Everything that is unsupported in a model, or in a part of it."""
+
+    def __init__(self, problems: Iterable[str], model: str = "the model") -> None:
+        self.problems = list(dict.fromkeys(problems))
+        listing = "".join(f"\n  {problem}" for problem in self.problems)
+        super().__init__(f"{model} has {count(len(self.problems), 'unsupported part')}:{listing}")
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """How a translator gets a graph attribute: as a function of values, which sees the names around it."""
+
+    body: Body
+    scope: Scope
+
+    def __call__(self, *inputs: Value) -> tuple[Value, ...]:
+        if len(inputs) != len(self.body.inputs):
+            raise GraphError(f"its subgraph takes {count(len(self.body.inputs), 'input')}, but gets {len(inputs)}")
+        own: dict[str, Value] = {name: Tensor(array) for name, array in self.body.stored.items()}
+        own.update(zip(self.body.inputs, inputs, strict=True))
+        return replace(self.scope, values=self.scope.values.new_child(own)).run(self.body)
+
+
+@dataclass(frozen=True)
+class Scope:
+    library: Library
+    opsets: Opsets
+    values: ChainMap[str, Value]
+    attributes: Mapping[str, Attribute | None] = field(default_factory=dict)
+    """Those of the function whose body this is."""
+    caller: str = ""
+    """The label of the node that called that function."""
+    is_standard: bool = False
+    """Whether the function is ONNX's own, whose nodes mean nothing to the model's author."""
+
+    def run(self, body: Body) -> tuple[Value, ...]:
+        """The body's outputs. After an unsupported node it goes on with those that do not depend on it."""
+        problems: list[str] = []
+        missing: set[str] = set()
+        for node in body.nodes:
+            try:
+                if missing.isdisjoint(node.reads):
+                    self._run_node(node)
+                    continue
+            except Refusals as refusals:
+                problems += refusals.problems
+            except UnsupportedError as error:
+                problems.append(f"node {self._label(node)}: {error}")
+            missing.update(node.outputs)
+        if problems:
+            raise Refusals(problems)
+        return tuple(self.values.get(name) for name in body.outputs)
+
+    def _label(self, node: OnnxNode) -> str:
+        return self.caller if self.is_standard else f"{node.label} in {self.caller}" if self.caller else node.label
+
+    def _run_node(self, node: OnnxNode) -> None:
+        graph, label = building(), self._label(node)
+        mark = graph.get_num_nodes()
+        try:
+            with origin(f"ONNX {label}"), np.errstate(all="ignore"):
+                results = self._translate(node, label)
+                outputs = tuple(results if isinstance(results, list) else [results])
+                outputs = self._settle(node, outputs[: len(node.outputs)], mark)
+        except NeedsValues as needs:
+            needs.__notes__ = getattr(needs, "__notes__", [f"node {label}"])
+            raise
+        except UnsupportedError:
+            raise
+        except (Error, ValueError, IndexError, ArithmeticError) as error:  # Attributes that do not fit the shapes.
+            raise GraphError(str(error) if label in str(error) else f"node {label}: {error}") from error
+        if any(node.outputs[len(outputs) :]):
+            raise GraphError(f"node {label} has {count(len(node.outputs), 'output')}, but gives {len(outputs)}")
+        self.values.update((name, value) for name, value in zip(node.outputs, outputs, strict=False) if name)
+
+    def _translate(self, node: OnnxNode, label: str) -> Any:
+        meaning = self.library.resolve(node, self.opsets)
+        bound = {
+            name: self.attributes.get(each.reference) if each.reference else each
+            for name, each in node.attributes.items()
+        }
+        attributes = {name: each for name, each in bound.items() if each is not None}
+        if problems := [f"node {label}: {each}" for each in objections(node, attributes, meaning)]:
+            raise Refusals(problems)
+        inputs = [self.values.get(name) for name in node.inputs]
+        if isinstance(meaning, Function):
+            return self._call(meaning, inputs, attributes, label, is_standard=False)
+        if not isinstance(meaning, Standard):
+            return _as_outputs(meaning(*_operands(inputs), **self._plain(attributes)), len(node.outputs))
+        if meaning.translator is not None:
+            site = Site(meaning.schema.since_version, node.outputs)
+            return meaning.translator(site, inputs, self._plain({**meaning.defaults, **attributes}))
+        function = function_of(meaning.schema, node, attributes, inputs, self.opsets[node.domain])
+        return self._call(function, inputs, {**meaning.defaults, **attributes}, label, is_standard=True)
+
+    def _plain(self, attributes: Mapping[str, Attribute]) -> dict[str, Any]:
+        values = {name: each.value for name, each in attributes.items()}
+        return {name: Subgraph(value, self) if isinstance(value, Body) else value for name, value in values.items()}
+
+    def _call(
+        self, function: Function, inputs: Sequence[Value], given: Mapping[str, Attribute], label: str, is_standard: bool
+    ) -> list[Value]:
+        values = ChainMap(dict(zip(function.body.inputs, inputs, strict=False)))
+        opsets, attributes = {**self.opsets, **function.opsets}, {**function.attributes, **given}
+        return list(Scope(self.library, opsets, values, attributes, label, is_standard).run(function.body))
+
+    def _settle(self, node: OnnxNode, outputs: tuple[Any, ...], mark: int) -> tuple[Value, ...]:
+        """What a translator gave, as values. The nodes from `mark` on are its own."""
+        graph = building()
+        added = [graph.get_node_by_id(id) for id in range(mark, graph.get_num_nodes())]
+        contents = [item.content if isinstance(item, Tensor) else item for item in tensors_of(outputs)]
+        results = [content for content in contents if isinstance(content, Node)]
+        folded = _fold(added) if all(each.graph is graph and each.id >= mark for each in results) else None
+        if folded is not None:
+            graph.truncate_to(mark)
+        parents = [tensor for name in node.reads for tensor in tensors_of(self.values.get(name))]
+        parents += [_DRAW] * any(Effect.RANDOM in each.effects for each in added)
+
+        def settle(item: Any) -> Tensor:
+            content = item.content if isinstance(item, Tensor) else item
+            if isinstance(content, Node) and folded is not None:
+                return Tensor(np.asarray(folded[content]))
+            if isinstance(item, Tensor):
+                return item
+            return Tensor(item, tuple(parents)) if isinstance(item, Node) else Tensor(np.asarray(item))
+
+        return map_tensors(settle, outputs)  # type: ignore[no-any-return]
+
+
+def _fold(nodes: Sequence[Node]) -> dict[Node, Any] | None:
+    """The values of the nodes, if they follow from each other alone. A failing check is left for the run."""
+    own = set(nodes)
+    for node in nodes:
+        if node.op == "Input" or node.effects & ~Effect.FAILS or not own.issuperset(node.operands):
+            return None
+        if node.definition.is_custom or element_count(node.type) > _limit(node):
+            return None
+    walk, values = NumpyWalk(None), {}  # type: ignore[var-annotated]
+    try:
+        for node in nodes:
+            walk.node = node
+            values[node] = walk.apply(node, [values[operand] for operand in node.operands])
+    except RunError:
+        return None
+    return values
+
+
+def _limit(node: Node) -> float:
+    return math.inf if node.op in ("Constant", "BroadcastTo") else MAX_FOLDED_ELEMENTS
+
+
+def _operands(inputs: Sequence[Value]) -> list[Any]:
+    """For a user's op: a sequence is a tuple of nodes, and absent inputs at the end are left out."""
+    operands = [map_tensors(lambda tensor: tensor.node, value) for value in inputs]
+    while operands and operands[-1] is None:
+        operands.pop()
+    return operands
+
+
+def _as_outputs(result: Any, wanted: int) -> list[Node]:
+    is_several = isinstance(result, tuple | list) or (isinstance(result, Node) and isinstance(result.type, TupleType))
+    nodes = list(result) if is_several else [result]
+    if not all(isinstance(node, Node) and node.array_type.is_concrete for node in nodes[:wanted]):
+        raise GraphError("the supplied operator must give arrays of known shapes; check its shape function")
+    return nodes
