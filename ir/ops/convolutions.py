@@ -3,7 +3,6 @@
 A per-axis attribute has one entry for each spatial axis, or a single entry for all. Integers wrap.
 """
 
-import itertools
 import math
 from typing import Any
 
@@ -90,10 +89,11 @@ def _as_product(a: Node, weight: Node, bias: Node | None = None, *, groups: int,
     sliding = Sliding.of(tuple(window), **attrs)
     space = sizes(sliding.counts(a.shape))
     a = pad(a, low=sliding.pad_low, high=sliding.pad_high)
-    taps = itertools.product(*(sliding.taps(axis, count) for axis, count in enumerate(space)))
+    for axis in range(-1, -sliding.rank - 1, -1):  # An axis at a time takes far fewer slices than a tap at a time.
+        after = (slice(None),) * (-axis - 1)
+        a = a.graph.concatenate([a[:, :, None, ..., tap, *after] for tap in sliding.taps(axis, space[axis])], 2)
     inner = channels * math.prod(window)
-    columns = a.graph.concatenate([a[:, :, None, *tap] for tap in taps], 2)
-    columns = columns.reshape([batch, groups, inner, math.prod(space)])
+    columns = a.reshape([batch, groups, inner, math.prod(space)])
     result = (weight.reshape([groups, outputs // groups, inner]) @ columns).reshape([batch, outputs, *space])
     return result if bias is None else result + per_channel(bias, sliding.rank)
 

@@ -166,7 +166,7 @@ def _adaptive(name: str, doc: str, kinds: Kinds, along: Callable[[Node, int, int
 
 
 def _side_by_side(a: Node, axis: int, count: int) -> tuple[Node, Any]:
-    """The windows along an axis in blocks of one width, where a short one repeats its last element, and their widths."""
+    """The windows along an axis in blocks of one width, and their widths. A short one repeats its last element."""
     length = size(a.shape[axis])
     starts, stops = np.arange(count) * length // count, -(-np.arange(1, count + 1) * length // count)
     if length % count:

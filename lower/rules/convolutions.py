@@ -1,5 +1,6 @@
 """Convolutions."""
 
+import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,13 +9,27 @@ from jax import lax
 from ir.ops import convolutions as ops
 from ir.ops.windows import Sliding
 from ir.registry.signature import Ints
+from ir.types import f64
 from ir.values import Array
 from lower.walk import JaxWalk
 
+_MAX_SMALL_COLUMNS = 1 << 15
+_MAX_SMALL_TAPS = 16
+
 
 def _is_native(walk: JaxWalk) -> bool:
-    """XLA convolves integers slowly on a CPU and not at all on a GPU, so those run as a matrix product."""
-    return bool(walk.type.scalar.is_float)
+    """Whether to use XLA's convolution, and not a matrix product.
+
+    XLA convolves integers slowly on a CPU and not at all on a GPU. A small `f64` convolution costs it some 40 µs
+    to set up, and under `vmap` the product is no slower; for `f32` it would be.
+    """
+    result, weight = walk.type, walk.operand_types[1]
+    if result.scalar is not f64 or not all(isinstance(dim, int) for dim in result.shape):
+        return bool(result.scalar.is_float)
+    columns = (
+        math.prod(result.shape[:1] + result.shape[2:]) * walk.operand_types[0].shape[1] * math.prod(weight.shape[2:])
+    )
+    return bool(columns > _MAX_SMALL_COLUMNS or sum(weight.shape[2:]) > _MAX_SMALL_TAPS)
 
 
 def _convolve(walk: JaxWalk, a: Array, weight: Array, bias: tuple[Array, ...], **options: Any) -> Array:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,12 @@ import numpy as np
 from ir.errors import GraphError, InputError, brief
 from ir.formats.sciml import hdf5_files, torch_modules, yaml_files
 from ir.formats.sciml.errors import NetworkImportError, place
-from ir.formats.sciml.recipes import UNUSED_ARRAY
+from ir.formats.sciml.plan import add_parameter
+from ir.formats.sciml.recipes import STATISTICS, UNUSED_ARRAY
 from ir.formats.sciml.records import Arrays, Model
 from ir.formats.storage import FilePath, read_file
 from ir.graph import Graph
+from ir.node import Node
 from ir.types import ArrayType, Dim, as_dim, as_items
 from lower.sciml.backends import JaxBackend, NumpyBackend
 from lower.sciml.cache import freeze, prepare
@@ -64,17 +67,45 @@ class Network:
             raise plan.error(f"a shape for each input: {error}") from None
         return plan.stored_graph(dims, scalar, self.parameters, self.buffers, self.training)
 
-    def with_parameters(self, parameters: Arrays) -> Network:
-        """The same network with other arrays, such as trained ones."""
+    def add_to(self, graph: Graph, *, prefix: str = "") -> Callable[..., Any]:
+        """Adds the arrays to a graph that is being built, and gives the network as a function of nodes.
+
+        The parameters are named `layer.array`, after the prefix. The function also works in the body of a loop.
+        """
+        plan = prepare(self.model).plan
+        add = partial(add_parameter, self.parameters, self.buffers, self._backend.scalar, graph, prefix=prefix)
+        arrays = {key: node for key in plan.array_keys if (node := add(key)) is not None}
+
+        def build(*inputs: Node) -> Any:
+            plan.check_input_count(len(inputs))
+            outputs = plan.build(inputs, arrays, self.training)
+            return outputs[0] if len(outputs) == 1 else outputs
+
+        return build
+
+    def with_parameters(self, parameters: Mapping[str, Any]) -> Network:
+        """The same network with other arrays: a pytree like `parameters`, or a graph's dict by `layer.array`."""
+        if isinstance(parameters, Mapping) and not any(isinstance(item, Mapping) for item in parameters.values()):
+            parameters = self._nested(parameters)
         self._require_all(parameters)
         other = copy.copy(self)
         other.parameters = self._checked(parameters)
         return other
 
-    def save(self, path: FilePath, parameters: Arrays | None = None) -> None:
+    def save(self, path: FilePath, parameters: Mapping[str, Any] | None = None) -> None:
         """Writes the network's arrays, or these in their place, as a PEtab HDF5 file. Buffers are among them."""
         network = self if parameters is None else self.with_parameters(parameters)
         hdf5_files.write_parameters(path, self.model.nn_model_id, self._with_buffers(self._checked(network.parameters)))
+
+    def _nested(self, flat: Mapping[str, Any]) -> Arrays:
+        """Running statistics, which are no trainable parameters of a graph, stay as they are."""
+        nested = {
+            layer: {name: own[name] for name in STATISTICS if name in own} for layer, own in self.parameters.items()
+        }
+        for key, array in flat.items():
+            layer, _, name = str(key).rpartition(".")
+            nested.setdefault(layer, {})[name] = array
+        return nested
 
     def _require_all(self, parameters: Arrays) -> None:
         """`evaluate` would run without a bias or statistics, which here would hide a slip."""

@@ -66,6 +66,7 @@ def _extreme(kind: Any) -> Callable[..., Any]:
     return lambda *items: sympy.nan if sympy.nan in items else kind(*items, evaluate=all(x.is_number for x in items))
 
 
+_SAME_NAME = "Cos Cosh Erf Exp Log Sin Sinh Sqrt Tan Tanh"
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Add": operator.add,
     "Subtract": operator.sub,
@@ -90,7 +91,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "IsFinite": lambda a: sympy.sympify(not a.is_number or bool(a.is_finite)),
     "Where": _where,
     "StopGradient": lambda a: a,
-    **{name: getattr(sympy, name.lower()) for name in "Cos Cosh Erf Exp Log Sin Sinh Sqrt Tan Tanh".split()},
+    **{name: getattr(sympy, name.lower()) for name in _SAME_NAME.split()},
 }
 _REDUCTIONS = {"Sum": sympy.Add, "Prod": sympy.Mul, "ReduceMax": _extreme(sympy.Max), "ReduceMin": _extreme(sympy.Min)}
 
@@ -100,6 +101,17 @@ def _reduce(combine: Callable[..., Any], walk: Walk, a: Array, *, axes: Sequence
     moved = np.moveaxis(a, axes, range(a.ndim - len(axes), a.ndim))
     results = [combine(*moved[*index, ...].flat) for index in np.ndindex(moved.shape[: a.ndim - len(axes)])]
     return np.array(results, object).reshape(walk.type.shape)
+
+
+@lookup("LogSoftmax").rule("sympy")
+def _log_softmax(walk: Walk, a: Array, *, axis: int) -> Array:
+    """The op's own body takes care over rounding, which would only clutter an expression."""
+
+    def along(row: Array) -> Array:
+        shifted = row - _REDUCTIONS["ReduceMax"](*row)
+        return shifted - sympy.log(sympy.Add(*map(sympy.exp, shifted)))
+
+    return np.apply_along_axis(along, axis, a) if a.size else a
 
 
 def _apply_each(function: Callable[..., Any], walk: Walk, *arrays: Array) -> Array:

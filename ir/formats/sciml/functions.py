@@ -12,6 +12,9 @@ from ir.errors import GraphError, brief
 from ir.formats.sciml.options import Flag, Integer, Integers, Number
 from ir.formats.sciml.slots import Function, Mixed, Tensor, function
 from ir.node import Node
+from ir.ops import activations, arithmetic, products, reductions, sources
+from ir.ops.functions import stop_gradient
+from ir.ops.layers import dropout, linear
 from ir.tracing import trace_body
 from ir.types import f64, scalar_type
 
@@ -44,44 +47,44 @@ _SAME_NAME = (
 )
 for _name in _SAME_NAME.split():
     _add_plain(getattr(ops, _name), _name)
-_add_plain(ops.hard_sigmoid, "hardsigmoid")
-_add_plain(ops.hard_swish, "hardswish")
-_add_plain(ops.tanh_shrink, "tanhshrink")
-_add_plain(ops.log_sigmoid, "log_sigmoid", "logsigmoid")
-_add_plain(ops.stop_gradient, "detach")
-_add_plain(lambda x: ops.hard_tanh(x, 0, 6), "relu6")
+_add_plain(activations.hard_sigmoid, "hardsigmoid")
+_add_plain(activations.hard_swish, "hardswish")
+_add_plain(activations.tanh_shrink, "tanhshrink")
+_add_plain(activations.log_sigmoid, "log_sigmoid", "logsigmoid")
+_add_plain(stop_gradient, "detach")
+_add_plain(lambda x: activations.hard_tanh(x, 0, 6), "relu6")
 _add_plain(lambda x: 1 / x, "reciprocal")
 _add_plain(lambda x: x, "contiguous", "clone")
 
 
 @_elementwise("hardtanh")
 def _hardtanh(x: Tensor, /, min_val: Number = -1, max_val: Number = 1) -> Node:
-    return ops.hard_tanh(x, min_val, max_val)
+    return activations.hard_tanh(x, min_val, max_val)
 
 
 @_elementwise("leaky_relu")
 def _leaky_relu(x: Tensor, /, negative_slope: Number = 0.01) -> Node:
-    return ops.leaky_relu(x, negative_slope)
+    return activations.leaky_relu(x, negative_slope)
 
 
 @_elementwise("elu")
 def _elu(x: Tensor, /, alpha: Number = 1) -> Node:
-    return ops.elu(x, alpha)
+    return activations.elu(x, alpha)
 
 
 @_elementwise("celu")
 def _celu(x: Tensor, /, alpha: Number = 1) -> Node:
-    return ops.celu(x, alpha)
+    return activations.celu(x, alpha)
 
 
 @_elementwise("softplus")
 def _softplus(x: Tensor, /, beta: Number = 1, threshold: Number = 20) -> Node:
-    return ops.softplus(x, beta, threshold)
+    return activations.softplus(x, beta, threshold)
 
 
 @_elementwise("gelu")
 def _gelu(x: Tensor, /, approximate: Literal["none", "tanh"] = "none") -> Node:
-    return ops.gelu(x, approximate)
+    return activations.gelu(x, approximate)
 
 
 @_elementwise("clamp", "clip")
@@ -94,7 +97,7 @@ def _clamp(x: Tensor, /, min: Number | None = None, max: Number | None = None) -
 
 @_elementwise("dropout")
 def _dropout(x: Tensor, /, p: Number = 0.5, training: Flag = True) -> Node:
-    return ops.dropout(x, rate=p, training=training and is_training.get())
+    return dropout(x, rate=p, training=training and is_training.get())
 
 
 def _add_along_axis(name: str) -> None:
@@ -163,14 +166,14 @@ def _add_binary(build: Callable[[Node, Node], Node], *names: str) -> None:
         return build(a, b)
 
 
-_add_binary(ops.matmul, "matmul", "mm", "bmm")
-_add_binary(ops.maximum, "maximum")
-_add_binary(ops.minimum, "minimum")
+_add_binary(products.matmul, "matmul", "mm", "bmm")
+_add_binary(arithmetic.maximum, "maximum")
+_add_binary(arithmetic.minimum, "minimum")
 
 
 @function("linear")
 def _linear(x: Tensor, weight: Tensor, /, bias: Mixed = None) -> Node:
-    return ops.linear(x, weight, bias)
+    return linear(x, weight, bias)
 
 
 def _axes(x: Node, dim: tuple[int, ...] | None) -> tuple[int, ...]:
@@ -207,13 +210,13 @@ def _add_extreme(name: str, position: Callable[..., Node], pairwise: Callable[..
         indices = position(x, dim, keepdim)
         axis = normalize_axis(dim, len(x.shape))
         # Choosing by position gives the first of tied elements all the gradient, as in PyTorch.
-        places = ops.arange(n=x.shape[axis]).reshape([x.shape[axis], *[1] * (len(x.shape) - axis - 1)])
+        places = sources.arange(n=x.shape[axis]).reshape([x.shape[axis], *[1] * (len(x.shape) - axis - 1)])
         is_chosen = places.equal(indices if keepdim else indices[(slice(None),) * axis + (None,)])
         return Extremes([x.mixed_multiply(is_chosen).sum([axis], keepdims=keepdim), indices.cast(x.scalar)])
 
 
-_add_extreme("max", ops.argmax, ops.maximum)
-_add_extreme("min", ops.argmin, ops.minimum)
+_add_extreme("max", reductions.argmax, arithmetic.maximum)
+_add_extreme("min", reductions.argmin, arithmetic.minimum)
 
 
 @function("var")
@@ -227,7 +230,7 @@ def _var(
     correction: Number | None = None,
 ) -> Node:
     axes = _axes(x, dim)
-    spread = ops.var(x, axes, keepdim)
+    spread = reductions.var(x, axes, keepdim)
     if not (lost := unbiased if correction is None else correction):
         return spread
     samples = size(product(x.shape[axis] for axis in axes))

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ir import ops
 from ir.dimensions import merge, product, shapes_agree
 from ir.errors import GraphError
 from ir.formats.sciml import functions, tensors
@@ -14,12 +13,14 @@ from ir.formats.sciml.recipes import LAYERS, OPTION_SOURCES, STATISTICS, Recipe,
 from ir.formats.sciml.slots import FUNCTIONS
 from ir.formats.sciml.spatial import batched, usual_shape
 from ir.node import Node
+from ir.ops import activations, norms
+from ir.ops.layers import dropout, linear
 from ir.types import Shape, f32, format_shape
 
 
 @layer("Linear")
 def _linear(*, in_features: Size | None = None, out_features: Size | None = None, bias: Flag = True) -> Recipe:
-    return with_weight(ops.linear, (out_features, in_features), out_features, bias, usual_shape=("batch", in_features))
+    return with_weight(linear, (out_features, in_features), out_features, bias, usual_shape=("batch", in_features))
 
 
 @layer("Bilinear")
@@ -36,7 +37,7 @@ def _bilinear(
         merge([first.shape[-1], weight.shape[1]], "the features of the first input and of the weight")
         merge([second.shape[-1], weight.shape[2]], "the features of the second input and of the weight")
         pairs = tensors.flatten(first[..., :, None] * second[..., None, :], -2)
-        return ops.linear(pairs, tensors.flatten(weight, 1), bias)
+        return linear(pairs, tensors.flatten(weight, 1), bias)
 
     return with_weight(build, (out_features, in1_features, in2_features), out_features, bias, inputs=2)
 
@@ -66,9 +67,9 @@ def _tensor(*, shape: Integers) -> Recipe:
 def _prelu(*, num_parameters: Size = 1) -> Recipe:
     def build(x: Node, weight: Node) -> Node:
         if num_parameters == 1:
-            return ops.prelu(x, weight.reshape([]))
+            return activations.prelu(x, weight.reshape([]))
         merge([x.shape[1] if len(x.shape) > 1 else 1, num_parameters], "the channels and num_parameters")
-        return ops.prelu(x, weight.reshape([num_parameters, *[1] * (len(x.shape) - 2)]))
+        return activations.prelu(x, weight.reshape([num_parameters, *[1] * (len(x.shape) - 2)]))
 
     return Recipe(build, {"weight": (num_parameters,)}, ("weight",), ("weight",))
 
@@ -79,7 +80,7 @@ def _add_dropout(name: str, first_shared_axis: Callable[[int], int], self_normal
         def build(x: Node) -> Node:
             shared = range(first_shared_axis(len(x.shape)), len(x.shape))
             training = functions.is_training.get()
-            return ops.dropout(x, rate=p, training=training, shared_axes=shared, self_normalizing=self_normalizing)
+            return dropout(x, rate=p, training=training, shared_axes=shared, self_normalizing=self_normalizing)
 
         functions.try_on_scalar(build)
         return Recipe(build)
@@ -125,7 +126,7 @@ def _batch_norm(rank: int, *, num_features: Size, eps: Number = 1e-5, affine: Fl
             _require_samples((x.shape[0], *x.shape[2:]))
             axes = [0, *range(2, len(x.shape))]
             statistics = x.mean(axes), x.var(axes)
-        return ops.batch_norm(x, *statistics, *affine, epsilon=eps)
+        return norms.batch_norm(x, *statistics, *affine, epsilon=eps)
 
     usual = usual_shape(rank, num_features)
     return _norm(build, (num_features,), eps, affine, bias, statistics=STATISTICS, usual_shape=usual)
@@ -138,9 +139,9 @@ def _instance_norm(
     def build(x: Node, affine: list[Node], *statistics: Node) -> Node:
         merge([x.shape[1], num_features], "the channels of the input and num_features")
         if statistics:
-            return ops.batch_norm(x, *statistics, *affine, epsilon=eps)
+            return norms.batch_norm(x, *statistics, *affine, epsilon=eps)
         _require_samples(x.shape[2:])
-        return ops.instance_norm(x, *affine, epsilon=eps)
+        return norms.instance_norm(x, *affine, epsilon=eps)
 
     usual = usual_shape(rank, num_features)
     return _norm(batched(rank, build), (num_features,), eps, affine, bias, statistics=STATISTICS, usual_shape=usual)
@@ -151,7 +152,7 @@ def _group_norm(
     *, num_groups: Size, num_channels: Size, eps: Number = 1e-5, affine: Flag = True, bias: Flag = True
 ) -> Recipe:
     def build(x: Node, affine: list[Node]) -> Node:
-        return ops.group_norm(x, *affine, groups=num_groups, epsilon=eps)
+        return norms.group_norm(x, *affine, groups=num_groups, epsilon=eps)
 
     return _norm(build, (num_channels,), eps, affine, bias)
 
@@ -167,7 +168,7 @@ def _layer_norm(
     *, normalized_shape: Sizes, eps: Number = 1e-5, elementwise_affine: Flag = True, bias: Flag = True
 ) -> Recipe:
     def build(x: Node, affine: list[Node]) -> Node:
-        return ops.layer_norm(x, *affine, axis=_first_normalized_axis(x, normalized_shape), epsilon=eps)
+        return norms.layer_norm(x, *affine, axis=_first_normalized_axis(x, normalized_shape), epsilon=eps)
 
     return _norm(build, normalized_shape, eps, elementwise_affine, bias, usual_shape=("batch", *normalized_shape))
 
@@ -176,7 +177,7 @@ def _layer_norm(
 def _rms_norm(*, normalized_shape: Sizes, eps: Number | None = None, elementwise_affine: Flag = True) -> Recipe:
     def build(x: Node, affine: list[Node]) -> Node:
         epsilon = (2.0**-23 if x.scalar.bits <= f32.bits else 2.0**-52) if eps is None else eps
-        return ops.rms_norm(x, *affine, axis=_first_normalized_axis(x, normalized_shape), epsilon=epsilon)
+        return norms.rms_norm(x, *affine, axis=_first_normalized_axis(x, normalized_shape), epsilon=epsilon)
 
     return _norm(build, normalized_shape, eps or 0, elementwise_affine, False, usual_shape=("batch", *normalized_shape))
 

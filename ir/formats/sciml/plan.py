@@ -1,6 +1,7 @@
 """A network that has been read, and its graph for given inputs."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -102,18 +103,10 @@ class Plan:
     def stored_graph(
         self, shapes: Sequence[Shape], scalar: ScalarType, parameters: Arrays, buffers: Arrays, training: bool = False
     ) -> Graph:
-        """The graph with the arrays as parameters named `layer.array`. Statistics are never trainable."""
-
-        def add_array(graph: Graph, key: ArrayKey) -> Node | None:
-            layer, name = key
-            for source in (parameters, buffers):
-                if (array := source.get(layer, {}).get(name)) is not None:
-                    trainable = source is parameters and name not in STATISTICS
-                    declared = ArrayType(np.shape(array), scalar)
-                    return graph.parameter(f"{layer}.{name}", array, declared, trainable=trainable)
-            return None
-
-        return self.graph(shapes, scalar, add_array, training=training, unwrap=True)
+        """The graph with the arrays as its parameters."""
+        return self.graph(
+            shapes, scalar, partial(add_parameter, parameters, buffers, scalar), training=training, unwrap=True
+        )
 
     def usual_shapes(self) -> list[Shape]:
         """For each input, the shape of a batch as the first layer that it reaches has it."""
@@ -151,6 +144,20 @@ class Plan:
         if not has_file and any(step.recipe and step.recipe.declared for step in self.steps):
             problems.append(self.error("name the HDF5 file of its arrays, to lower.sciml.load or with --parameters"))
         raise_all(problems)
+
+
+def add_parameter(
+    parameters: Arrays, buffers: Arrays, scalar: ScalarType, graph: Graph, key: ArrayKey, prefix: str = ""
+) -> Node | None:
+    """Adds an array, if it is given, as the parameter `layer.array`. Buffers and statistics are not trainable."""
+    layer, name = key
+    for source in (parameters, buffers):
+        if (array := source.get(layer, {}).get(name)) is not None:
+            trainable = source is parameters and name not in STATISTICS
+            return graph.parameter(
+                f"{prefix}{layer}.{name}", array, ArrayType(np.shape(array), scalar), trainable=trainable
+            )
+    return None
 
 
 def _keeps_shape(step: Step) -> bool:

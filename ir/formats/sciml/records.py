@@ -49,7 +49,7 @@ _KEYS: dict[type, dict[str, type]] = {
     Node: {"name": str, "op": str, "target": str, "args": list, "kwargs": dict},
 }
 _OPTIONAL = ("args", "kwargs")
-_WORDS = {str: "a string (put it in quotes)", list: "a list", dict: "a mapping"}
+_WORDS: dict[type, str] = {str: "a string (put it in quotes)", list: "a list", dict: "a mapping"}
 
 
 def model_from_data(data: Any, where: str) -> Model:
@@ -63,7 +63,8 @@ def model_from_data(data: Any, where: str) -> Model:
     }
     if problems:
         raise NetworkImportError("\n".join(problems))
-    return Model(**fields | {key: [kind(**item) for item in items] for key, (kind, items) in entries.items()})
+    fields |= {key: [kind(**item) for item in items] for key, (kind, items) in entries.items()}
+    return Model(**fields)
 
 
 def _fields(data: Any, kind: type, where: str, problems: list[str]) -> dict[str, Any]:

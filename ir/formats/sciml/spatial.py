@@ -1,14 +1,15 @@
 """Convolution and pooling layers, with PyTorch's limits on their options."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
 
-from ir import ops
 from ir.errors import GraphError, brief
 from ir.formats.sciml.options import Anything, Flag, Integer, Integers, Number, Size, Sizes, as_integer, as_integers
 from ir.formats.sciml.recipes import Recipe, layer, with_weight
 from ir.node import Node
+from ir.ops import convolutions, pooling
 from ir.ops.windows import per_axis
 from ir.registry.signature import Ints
 from ir.types import Dim, Shape, is_size
@@ -74,7 +75,7 @@ def _conv(
     low, high = _conv_padding(padding, window, stride, per_axis("dilation", dilation, rank))
     if padding_mode == "zeros":
         per_axis("padding", low, rank, 0)
-    conv = partial(ops.conv, stride=stride, dilation=dilation, groups=groups)
+    conv = partial(convolutions.conv, stride=stride, dilation=dilation, groups=groups)
 
     def build(x: Node, weight: Node, bias: Node | None = None) -> Node:
         if padding_mode == "zeros":
@@ -82,7 +83,7 @@ def _conv(
         for dim, amount in zip(x.shape[2:], high, strict=True):
             if is_size(dim) and amount > {"reflect": dim - 1, "circular": dim}.get(padding_mode, amount):
                 raise GraphError(f"a {padding_mode} padding of {amount} is too much for an axis of {dim}")
-        return conv(ops.pad(x, low=low, high=high, mode=_PAD_MODES[padding_mode]), weight, bias)
+        return conv(x.pad(low=low, high=high, mode=_PAD_MODES[padding_mode]), weight, bias)
 
     weight = (out_channels, _per_group(in_channels, out_channels, groups)[0], *window)
     usual = usual_shape(rank, in_channels)
@@ -109,7 +110,7 @@ def _conv_transpose(
     if any(amount >= max(steps) for amount, *steps in zip(extra, stride, dilation, strict=True)):
         raise GraphError(f"output_padding must be less than the stride or the dilation, got {list(extra)}")
     attrs = {"stride": stride, "pad_low": padding, "pad_high": padding, "dilation": dilation, "output_padding": extra}
-    build = batched(rank, partial(ops.conv_transpose, groups=groups, **attrs))
+    build = batched(rank, partial(convolutions.conv_transpose, groups=groups, **attrs))
     window = per_axis("kernel_size", kernel_size, rank)
     weight = (in_channels, _per_group(in_channels, out_channels, groups)[1], *window)
     usual = usual_shape(rank, in_channels)
@@ -161,7 +162,7 @@ def _max_pool(
 ) -> Recipe:
     _refuse_indices(return_indices)
     attrs = _windows(rank, kernel_size, stride, padding) | {"dilation": per_axis("dilation", dilation, rank)}
-    return _pool(rank, partial(ops.max_pool, ceil_mode=ceil_mode, **attrs))
+    return _pool(rank, partial(pooling.max_pool, ceil_mode=ceil_mode, **attrs))
 
 
 @layer("AvgPool{}d")
@@ -179,7 +180,7 @@ def _avg_pool(
         raise GraphError("divisor_override may not be 0, and AvgPool1d has none")
     attrs = _windows(rank, kernel_size, stride, padding)
     pool = partial(
-        ops.avg_pool, ceil_mode=ceil_mode, count_padding=count_include_pad, divisor=divisor_override, **attrs
+        pooling.avg_pool, ceil_mode=ceil_mode, count_padding=count_include_pad, divisor=divisor_override, **attrs
     )
     return _pool(rank, _within_input(rank, attrs["window"], pool))
 
@@ -191,11 +192,11 @@ def _lp_pool(
     if norm_type == 0:
         raise GraphError("norm_type may not be 0")
     attrs = _windows(rank, kernel_size, stride, (0,))
-    pool = partial(ops.lp_pool, p=norm_type, ceil_mode=ceil_mode, absolute=False, scale_cut_windows=True, **attrs)
-    return _pool(rank, pool)
+    pool = partial(pooling.lp_pool, p=norm_type, ceil_mode=ceil_mode, absolute=False, scale_cut_windows=True, **attrs)
+    return _pool(rank, pool if math.isinf(norm_type) else _within_input(rank, attrs["window"], pool))
 
 
-def adaptive(rank: int, pool: Callable[..., Node], output_size: Any) -> Recipe:
+def _adaptive(rank: int, pool: Callable[..., Node], output_size: Any) -> Recipe:
     entries = output_size if isinstance(output_size, list | tuple) else [output_size] * rank
     wanted = [None if entry is None else as_integer(entry) for entry in entries]
     may_keep = rank > 1 and output_size is not None
@@ -206,10 +207,10 @@ def adaptive(rank: int, pool: Callable[..., Node], output_size: Any) -> Recipe:
 
 @layer("AdaptiveAvgPool{}d")
 def _adaptive_avg_pool(rank: int, *, output_size: Anything) -> Recipe:
-    return adaptive(rank, ops.adaptive_avg_pool, output_size)
+    return _adaptive(rank, pooling.adaptive_avg_pool, output_size)
 
 
 @layer("AdaptiveMaxPool{}d")
 def _adaptive_max_pool(rank: int, *, output_size: Anything, return_indices: Flag = False) -> Recipe:
     _refuse_indices(return_indices)
-    return adaptive(rank, ops.adaptive_max_pool, output_size)
+    return _adaptive(rank, pooling.adaptive_max_pool, output_size)

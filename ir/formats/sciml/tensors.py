@@ -5,13 +5,13 @@ Besides an array, a node's value may be a size, or a tuple of sizes or of arrays
 
 from typing import Any, Literal
 
-from ir import ops
 from ir.dimensions import normalize_axes, normalize_axis, product, size
 from ir.errors import GraphError, brief
 from ir.formats.sciml.functions import Extremes
 from ir.formats.sciml.options import Integer, Integers, Number, Size, as_integer, as_integers
 from ir.formats.sciml.slots import Mixed, Tensor, Tensors, function
 from ir.node import Node
+from ir.ops import arrays, indexing
 from ir.types import Dim
 
 
@@ -53,12 +53,12 @@ def _reshape_as(x: Tensor, other: Tensor, /) -> Node:
 def _expand(x: Tensor, /, *sizes: Mixed) -> Node:
     dims = _dims(sizes)
     old = [-1] * (len(dims) - len(x.shape)) + list(x.shape)
-    return ops.broadcast_to(x, [kept if dim == -1 else dim for dim, kept in zip(dims, old, strict=False)])
+    return arrays.broadcast_to(x, [kept if dim == -1 else dim for dim, kept in zip(dims, old, strict=False)])
 
 
 @function("expand_as")
 def _expand_as(x: Tensor, other: Tensor, /) -> Node:
-    return ops.broadcast_to(x, other.shape)
+    return arrays.broadcast_to(x, other.shape)
 
 
 @function("permute")
@@ -95,7 +95,7 @@ def _cat(tensors: Tensors, /, dim: Integer = 0) -> Node:
     if not tensors:
         raise GraphError("expected at least one array")
     # PyTorch passes over empty vectors, whatever the rank of the others.
-    return ops.concatenate([x for x in tensors if x.shape != (0,)] or tensors, dim)
+    return arrays.concatenate([x for x in tensors if x.shape != (0,)] or tensors, dim)
 
 
 @function("stack")
@@ -147,7 +147,7 @@ def _pad(
             f"expected pairs of amounts, and a value or a negative one only in the mode 'constant', got {pad}"
         )
     ours = {"replicate": "edge", "circular": "wrap"}.get(mode, mode)
-    return ops.pad(x, value or None, low=amounts[-2::-2], high=amounts[::-2], mode=ours)
+    return x.pad(value or None, low=amounts[-2::-2], high=amounts[::-2], mode=ours)
 
 
 @function("getitem")
@@ -173,7 +173,7 @@ def _getitem(a: Mixed, index: Mixed, /) -> Any:
     length, chosen = size(a.shape[axis]), as_integers(elements[lists[0]])
     if not chosen or not all(-length <= each < length for each in chosen):
         raise GraphError(f"expected indices within an axis of {length}, got {list(chosen)}")
-    return ops.gather(a, [each % length for each in chosen], axis)
+    return indexing.gather(a, [each % length for each in chosen], axis)
 
 
 @function("size")

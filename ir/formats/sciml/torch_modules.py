@@ -14,9 +14,9 @@ from ir.formats.sciml.recipes import OPTION_SOURCES, UNUSED_ARRAY
 from ir.formats.sciml.records import Arrays, Input, Layer, Model, Node
 from ir.formats.sciml.steps import TIED, ArrayKey
 
-_MAY_SHARE_MEMORY = frozenset(
-    "chunk contiguous detach dropout expand expand_as flatten getattr getitem permute reshape reshape_as split squeeze"
-    " swapaxes swapdims t transpose unbind unflatten unsqueeze view view_as Flatten Identity Unflatten".split()
+_MAY_SHARE_MEMORY = (
+    "chunk contiguous detach dropout expand expand_as flatten getattr getitem permute reshape reshape_as split"
+    " squeeze swapaxes swapdims t transpose unbind unflatten unsqueeze view view_as Flatten Identity Unflatten"
 )
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 
@@ -122,7 +122,7 @@ class _Translation:
                 if any(is_read) or any(other.op == "get_attr" for other in sharing[source]):
                     self._refuse(node.name, kind, "it overwrites memory that another tensor shares; do it out of place")
             is_shape = kind == "getattr" and node.args[1] in ("shape", "ndim")
-            if is_in_place or "Dropout" in kind or (kind in _MAY_SHARE_MEMORY and not is_shape):
+            if is_in_place or "Dropout" in kind or (kind in _MAY_SHARE_MEMORY.split() and not is_shape):
                 sharing[node] = sharing[source]
                 sharing[source].append(node)
 

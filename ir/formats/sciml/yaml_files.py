@@ -27,11 +27,11 @@ _PLAIN_SCALARS = {
     "float": rf"{DECIMAL}|[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)",
     "merge": "<<",
 }
-_FIRST_KEY = re.compile(r"""(?:^|[{,])\s*["']?(?:nn_model_id|layer_id|input_id|layers|forward)["']?[ \t]*:""", re.M)
+_TELLING_KEY = re.compile(r"""(?:^|[{,])[ \t]*["']?nn_model_id["']?[ \t]*:|^(?:layers|forward):""", re.M)
 
 
 def recognises(source: Source) -> bool:
-    return _FIRST_KEY.search(source.head) is not None and not source.head.startswith('{"version"')
+    return _TELLING_KEY.search(source.head) is not None
 
 
 def read_model(source: Source) -> Model:

@@ -1,9 +1,9 @@
 """The default patterns, one family in each module. They keep values and gradients, unless `fast_math` is on."""
 
 from ir.rewrite.pattern import Pattern
-from ir.rewrite.patterns import algebra, arrays, bits, casts, containers, loops, messages, products
+from ir.rewrite.patterns import algebra, arrays, bits, casts, containers, loops, messages, networks, products
 
-_FAMILIES = [algebra, arrays, bits, casts, containers, loops, messages, products]
+_FAMILIES = [algebra, arrays, bits, casts, containers, loops, messages, networks, products]
 
 
 def default_patterns() -> list[Pattern]:
