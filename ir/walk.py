@@ -1,6 +1,6 @@
 """The one walk over a graph. With NumPy rules it interprets, and with JAX rules it lowers."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from ir.errors import UnsupportedError
@@ -25,7 +25,7 @@ class Walk:
 
     def __init__(self, key: Any, composite: Node | None = None) -> None:
         self._key = key
-        self._draws = 0
+        self._draw_count = 0
         self.composite = composite
         """The user's node whose body this walk runs, which is the one that errors name."""
 
@@ -78,8 +78,15 @@ class Walk:
 
     def next_key(self) -> Any:
         """The key of the next node that draws. Only such nodes count, so rewriting others changes no draw."""
-        self._draws += 1
-        return self.fold(self._key, self._draws - 1)
+        self._draw_count += 1
+        return self.key_of_draw(self._draw_count - 1)
+
+    def key_of_draw(self, number: int) -> Any:
+        return self.fold(self._key, number)
+
+    def check_once(self, array: Array, condition: Hashable, check: Callable[[], Array]) -> Array:
+        """Gives `check()`. A backend may skip it if it has checked this very array for this condition already."""
+        return check()
 
     def key_for(self, graph: Graph) -> Any:
         """The key for a subgraph, or None if it draws nothing."""

@@ -3,8 +3,8 @@
 A status is `uint32[3]`: the code of the first check that failed, or 0, and the two halves of the offending value.
 """
 
-import threading
-from collections.abc import Sequence
+import zlib
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -12,7 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ir.errors import RunError
+from ir.errors import InputError, RunError
+
+Message = tuple[str, bool | None]
+"""A check's text, and whether the value that replaces its "{value}" is signed: None if it has none."""
 
 OK = np.zeros(3, np.uint32)
 NOT_TAKEN = np.array([2**32 - 1, 0, 0], np.uint32)
@@ -20,17 +23,28 @@ NOT_TAKEN = np.array([2**32 - 1, 0, 0], np.uint32)
 
 
 class CheckTable:
-    """The messages that the codes of statuses stand for."""
+    """The messages that the codes of statuses stand for.
 
-    def __init__(self) -> None:
-        self._codes: dict[tuple[str, bool | None], int] = {}
-        self._lock = threading.Lock()
+    A code is a hash of its message, so programs that were traced apart, or in another process, can share a table.
+    """
+
+    def __init__(self, messages: Mapping[int, Message] | None = None) -> None:
+        self.messages = dict(messages or {})
+
+    def adopt(self, messages: Mapping[int, Message]) -> bool:
+        """Adds another table's messages, and says whether all kept their codes."""
+        return all(self.messages.setdefault(code, message) == message for code, message in messages.items())
+
+    def _code(self, message: Message) -> int:
+        code = zlib.crc32(ascii(message).encode()) % 2**31 + 1
+        while self.messages.setdefault(code, message) != message:
+            code += 1
+        return code
 
     def status_of(self, ok: Array, message: str, offender: Array | None) -> Array:
         """The status of one check. See `Walk.check`."""
         is_signed = None if offender is None else bool(jnp.issubdtype(offender.dtype, jnp.signedinteger))
-        with self._lock:
-            code = np.uint32(self._codes.setdefault((message, is_signed), len(self._codes) + 1))
+        code = np.uint32(self._code((message, is_signed)))
         if offender is None:
             return jnp.where(jnp.all(ok), OK, np.array([code, 0, 0], np.uint32))
         ok, offender = jnp.ravel(ok), jnp.ravel(offender)
@@ -41,8 +55,7 @@ class CheckTable:
 
     def status_of_message(self, message: str) -> Any:
         """The status for a failure that a host callback finds while the program runs."""
-        with self._lock:
-            return np.array([self._codes.setdefault((message, None), len(self._codes) + 1), 0, 0], np.uint32)
+        return np.array([self._code((message, None)), 0, 0], np.uint32)
 
     def raise_if_failed(self, status: Any) -> None:
         """Takes one status, or any batch of them."""
@@ -50,7 +63,9 @@ class CheckTable:
         if words.ndim == 1 and not words[0]:
             return
         for code, low, high in words[words[..., 0] != 0].tolist()[:1]:
-            message, is_signed = list(self._codes)[code - 1]
+            if code not in self.messages:
+                raise InputError(f"no check of this function has the code {code}; is the status another's?")
+            message, is_signed = self.messages[code]
             if is_signed is not None:
                 value = (high << 32 | low) - (2**64 if is_signed and high >= 2**31 else 0)
                 message = str(value).join(message.rsplit("{value}", 1))

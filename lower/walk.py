@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.random import threefry2x32_p
 
 from ir.graph import Graph
 from ir.node import Node
@@ -20,9 +18,11 @@ from ir.registry.operation import Effect
 from ir.types import Type
 from ir.values import Array, TypedValue, Value, Wide, map_arrays
 from ir.walk import Walk
+from lower import draws, x64
 from lower import status as statuses
-from lower import x64
+from lower.fences import with_fences
 from lower.status import CheckTable
+from lower.streams import with_merged_streams
 
 jax.tree_util.register_dataclass(Wide, data_fields=["low", "high"], meta_fields=["signed"])
 
@@ -44,6 +44,27 @@ class Lowering:
     """The program's arguments for large constants, by the `id` of their `TypedValue`."""
     has_checks: bool = False
     _jitted: dict[tuple[Graph, Node | None], Subroutine] = field(default_factory=dict)
+    _prepared: dict[Graph, Graph] = field(default_factory=dict)
+    _weights: dict[Graph, int] = field(default_factory=dict)
+
+    def prepared(self, graph: Graph) -> Graph:
+        """The graph in the form that XLA compiles best."""
+        if graph not in self._prepared:
+            self._prepared[graph] = with_fences(with_merged_streams(graph), self._weight)
+        return self._prepared[graph]
+
+    def _weight(self, node: Node) -> int:
+        """About how many ops the node lowers to, in code that XLA may fuse with what is around it."""
+        op = node.definition
+        if node.op == "Call":
+            body = node.attrs["graph"]
+        elif op.build is not None and not op.rules.keys() & {"jax", "any"}:
+            body = op.body([operand.type for operand in node.operands], node.attrs)
+        else:
+            return int(bool(node.operands))
+        if body not in self._weights:
+            self._weights[body] = sum(map(self._weight, body.get_nodes()))
+        return self._weights[body]
 
     def subroutine(self, graph: Graph, composite: Node | None) -> Subroutine:
         def run(inputs: Sequence[Value], key: Array | None, status: Array | None) -> tuple[Value, Array | None]:
@@ -68,6 +89,11 @@ class JaxWalk(Walk):
         super().__init__(key, composite)
         self.lowering = lowering
         self._statuses = [] if status is None else [status]
+        self._draws = draws.Draws(key)
+        self._checked: dict[tuple[int, Hashable], tuple[Array, Array]] = {}
+
+    def run(self, graph: Graph, *arguments: Any, **options: Any) -> Value:
+        return super().run(self.lowering.prepared(graph), *arguments, **options)
 
     def apply(self, node: Node, operands: list[Value]) -> Value:
         if node.type.widest >= 64 and not x64.is_enabled():
@@ -109,6 +135,11 @@ class JaxWalk(Walk):
             self.lowering.has_checks = True
             self._statuses.append(self.lowering.checks.status_of(ok, f"{self.where()}: {message}", offender))
 
+    def check_once(self, array: Array, condition: Hashable, check: Callable[[], Array]) -> Array:
+        if (id(array), condition) not in self._checked:
+            self._checked[id(array), condition] = array, check()  # Holding the array keeps its `id` taken.
+        return self._checked[id(array), condition][1]
+
     def constant(self, stored: TypedValue) -> Value:
         if id(stored) in self.lowering.constants:
             return self.lowering.constants[id(stored)]
@@ -126,17 +157,11 @@ class JaxWalk(Walk):
 
         jax.debug.callback(on_host, self.status(), packed, ordered=True)
 
+    def key_of_draw(self, number: int) -> Any:
+        return self._draws.key(number)
+
     def fold(self, key: Any, number: Any) -> Any:
-        return jax.random.key_data(jax.random.fold_in(_threefry(key), number))
+        return draws.fold(key, number)
 
     def random_words(self, key: Any, shape: tuple[int, ...]) -> Array:
-        if getattr(jax.config, "jax_threefry_partitionable", True):
-            return jax.random.bits(_threefry(key), shape, np.uint32)
-        # With that setting off, JAX counts the elements in another way than the interpreter does.
-        counter = lax.iota(np.uint32, math.prod(shape))
-        first, second = threefry2x32_p.bind(key[0], key[1], jnp.zeros_like(counter), counter)
-        return (first ^ second).reshape(shape)
-
-
-def _threefry(key: Array) -> Array:
-    return jax.random.wrap_key_data(key, impl="threefry2x32")
+        return self._draws.words(key, shape)

@@ -76,8 +76,12 @@ def in_range(indices: Array, length: Dim) -> Array:
 
 def checked_indices(walk: Walk, indices: Array, length: int, what: str = "index") -> Array:
     """The indices in the dtype that backends index with, once they are checked to lie below `length`."""
-    walk.check(in_range(indices, length), f"{what} {{value}} is out of range for a length of {length}", indices)
-    return indices.astype(np.int64 if isinstance(length, int) and length >= 2**31 else np.int32)
+
+    def check() -> Array:
+        walk.check(in_range(indices, length), f"{what} {{value}} is out of range for a length of {length}", indices)
+        return indices.astype(np.int64 if isinstance(length, int) and length >= 2**31 else np.int32)
+
+    return walk.check_once(indices, length, check)
 
 
 def broadcast_leaf(xp: Any, leaf: Value, shape: tuple[int, ...]) -> Value:

@@ -56,7 +56,8 @@ def _multiply_rows_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) 
 def _set_last(walk: JaxWalk, a: Value, indices: Array, updates: Value, axis: int) -> Value:
     """XLA leaves open which of repeated indices wins, so the last update of each place is found first."""
     if indices.size == 1:
-        return map_arrays(lambda old, new: lax.dynamic_update_slice_in_dim(old, new, indices[0], axis), a, updates)
+        places = (*[slice(None)] * axis, indices)
+        return map_arrays(lambda old, new: old.at[places].set(new, mode="clip"), a, updates)
     last = jnp.full(a.shape[axis], -1, np.int32).at[indices].max(lax.iota(np.int32, indices.size), mode="clip")
     is_written = (last >= 0).reshape(last.shape + (1,) * (len(a.shape) - axis - 1))
     return select(jnp, is_written, map_arrays(lambda array: walk.take(array, last, axis), updates), a)
