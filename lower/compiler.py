@@ -2,31 +2,39 @@
 
 import contextlib
 import functools
-import operator
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+import itertools
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from ir import threefry
 from ir.arguments import order_arguments, read_inputs
 from ir.context import Context, runnable_graph
-from ir.errors import InputError, brief, suggest
+from ir.dimensions import substitute
+from ir.errors import GraphError, InputError, UnsupportedError, brief, suggest
+from ir.formats.storage import FilePath
 from ir.graph import Graph
-from ir.host import is_traced, read_value, to_host
+from ir.host import read_value, to_host
 from ir.narrowing import narrow
 from ir.registry.operation import Effect
 from ir.rewrite.optimizer import simplify
 from ir.rewrite.pattern import Pattern
-from ir.specialize import is_concrete, specialize
-from ir.types import Type
-from ir.values import Array, TypedValue, Value, map_arrays
+from ir.specialize import describe_input, input_bindings, is_concrete, specialize
+from ir.types import Dim, ScalarType, Type, as_type
+from ir.values import TypedValue, Value, map_arrays
 from lower import status as statuses
 from lower import x64
+from lower.arguments import placeholder, read_key, signature
+from lower.buckets import Buckets, as_sizes, dimension_names
+from lower.executables import Executable
 from lower.options import Checks, Options, Precision
+from lower.parameters import Parameters
 from lower.program import Program
+from lower.progress import progress
+
+_AS_IT_IS = contextlib.nullcontext()
 
 MAX_SIGNATURES = 64
 """How many compiled programs a function keeps. The least recently compiled one goes first."""
@@ -36,6 +44,8 @@ class _Entry(NamedTuple):
     program: Program
     constants: list[Value]
     output_type: Type
+    executables: dict[tuple[bool, bool], Executable]
+    """By whether x64 is on, and whether a direct call turns it on."""
 
 
 def compile(
@@ -48,6 +58,13 @@ def compile(
     optimize: bool = True,
     patterns: Iterable[Pattern] | None = None,
     fast_math: bool = False,
+    cache: bool | FilePath = False,
+    mesh: Any = None,
+    shardings: Mapping[str, Any] | None = None,
+    donate: Iterable[str | int] = (),
+    buckets: Mapping[str, Sequence[int]] | None = None,
+    pad_values: Any = None,
+    strict: bool = False,
 ) -> "Compiled":
     """A finalized graph as a function that works under `jit`, `grad` and `vmap`. It compiles when first called.
 
@@ -61,6 +78,13 @@ def compile(
         optimize: rewrites the graph first, as `ir.optimize` does.
         patterns: run before the default ones of their priority, and in place of any of their name.
         fast_math: also runs the rewrites that change the rounding of floats.
+        cache: True, or a folder, to keep the programs of direct calls on disk for later processes.
+        mesh: a `jax.sharding.Mesh` to run on.
+        shardings: `PartitionSpec`s on the mesh, by input or parameter name. The others are replicated.
+        donate: inputs, by name or position, whose device memory a direct call may reuse. They are then deleted.
+        buckets: sizes by dimension name. Inputs are padded to the next one, and results are trimmed.
+        pad_values: what to pad with: one number, or a dict of them by input name.
+        strict: refuses inputs of sizes that neither the buckets nor `warmup` name.
     """
     options = Options.checked(
         device=device,
@@ -70,6 +94,13 @@ def compile(
         optimize=optimize,
         patterns=patterns,
         fast_math=fast_math,
+        cache=cache,
+        mesh=mesh,
+        shardings=shardings,
+        donate=donate,
+        buckets=buckets,
+        pad_values=pad_values,
+        strict=strict,
     )
     return Compiled(runnable_graph(graph), options)
 
@@ -87,173 +118,217 @@ class Compiled:
         self._is_ordered = Effect.ORDERED in self.graph.effects
         nodes = (node for each in self.graph.reachable_graphs()[::-1] for node in each.get_nodes())
         self._wide_node = next((node for node in nodes if node.type.widest >= 64), None)
-        self._on_device: dict[int, tuple[TypedValue, Value]] = {}
-        self._entries: dict[tuple[Type, ...], _Entry] = {}
-        self._shortcuts: dict[Hashable, _Entry] = {}
+        self._is_placed = options.device is not None or options.sharding is not None
+        self._donated = sorted({self._position(label) for label in options.donate})
+        self._buckets = None
+        if options.buckets is not None:
+            labelled = [(i if node.name is None else node.name, node.type) for i, node in enumerate(self.graph.inputs)]
+            self._buckets = Buckets(options.buckets, options.pad_values, labelled, self.graph.get_output_node().type)
+        if options.sharding is not None:
+            options.sharding.check(self.graph)
 
-        self._parameter_nodes = {str(node.name): node for node in self.graph.parameter_nodes}
-        self._stored: dict[str, Value] = {
-            name: self._place(node.attrs["value"]) if sibling is None else sibling._stored[name]
-            for name, node in self._parameter_nodes.items()
-        }
-        self.parameters: dict[str, Any] = {name: self._for_users(name) for name in self.graph.parameters}
+        self._constants: weakref.WeakKeyDictionary[TypedValue, Value] = weakref.WeakKeyDictionary()
+        self._entries: dict[tuple[Type, ...], _Entry] = {}
+        self._warm: dict[tuple[Type, ...], _Entry] = {}  # These are never dropped.
+        self._shortcuts: dict[Hashable, _Entry] = {}
+        self._parameters: Parameters = Parameters(self.graph, options, None if sibling is None else sibling._parameters)
+        self.parameters: dict[str, Any] = dict(self._parameters.initial)
         """The trainable parameters, by name. A call uses what this holds; `apply` takes others."""
-        self._accepted: tuple[Any, ...] = *jax.tree.flatten(self.parameters), self._stored
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """Runs the graph. `key=` is a seed or a JAX key for its random ops, and is fresh by default."""
-        accepted_leaves, accepted_structure, values = self._accepted
-        leaves, structure = jax.tree.flatten(self.parameters)
-        if structure != accepted_structure or any(map(operator.is_not, leaves, accepted_leaves)):
-            values = self._read_parameters(self.parameters)
-            if all(map(_is_fixed, leaves)):
-                values = x64.to_device(values, self._options.device)
-                self._accepted = leaves, structure, values
-        return self._run(values, inputs, named)
+        return self._run(None, inputs, named)
 
     def apply(self, parameters: Mapping[str, Any], /, *inputs: Any, **named: Any) -> Any:
         """Runs the graph with these values for all trainable parameters, and for any buffers among them."""
-        return self._run(self._read_parameters(parameters), inputs, named)
+        return self._run((parameters,), inputs, named)
 
     def raise_if_failed(self, status: Any) -> None:
         """Raises the `RunError` that a status from `checks="status"` stands for. Takes a batch of them too."""
         self._checks.raise_if_failed(status)
 
-    def _run(self, parameters: Mapping[str, Value], inputs: Sequence[Any], named: dict[str, Any]) -> Any:
-        is_direct, has_x64 = x64.is_direct_call(), x64.is_enabled()
-        if not is_direct and not has_x64:
-            self._refuse_wide_types()
+    def warmup(self, /, **sizes: int | Sequence[int]) -> None:
+        """Compiles for every combination of these sizes of named dimensions and of the buckets. Runs nothing."""
+        declared = [node.type for node in self.graph.inputs]
+        names = dimension_names(declared)
+        choices = {} if self._buckets is None else dict(self._buckets.sizes)
+        for name, given in sizes.items():
+            if name not in names:
+                raise InputError(f"warmup: no input has a dimension named {name!r}{suggest(name, names)}")
+            choices[name] = as_sizes(given, f"warmup({name}=...)")
+        for chosen in itertools.product(*choices.values()):
+            types = tuple(substitute(each, dict(zip(choices, chosen, strict=True))) for each in declared)
+            entry = self._warm[types] = self._entry(types, is_expected=True)
+            with self._ahead_of_time(entry, types) as (executable, arguments):
+                executable.compile(*arguments)
+
+    def lower(self, /, *inputs: Any, **named: Any) -> jax.stages.Lowered:
+        """JAX's lowering for these inputs, each a value or a type. Its `compile()` has cost and memory analyses."""
+        return self._stage(inputs, named, lambda graph, traced: traced.lower())
+
+    def _stage(self, inputs: Sequence[Any], named: Mapping[str, Any], take: Callable[[Graph, Any], Any]) -> Any:
+        """Gives `take` the optimised graph and JAX's trace of it."""
+        types = []
+        for position, (node, given) in enumerate(
+            zip(self.graph.inputs, order_arguments(self.graph, inputs, named), strict=True)
+        ):
+            is_type = isinstance(given, Type | ScalarType)
+            types.append(as_type(given) if is_type else read_value(given, node.type, describe_input(node, position))[1])
+        self._bindings(types)
+        entry = self._entry(tuple(types), is_expected=True)
+        with self._ahead_of_time(entry, types) as (executable, arguments):
+            return take(entry.program.graph, executable.jitted.trace(*arguments))
+
+    def _bindings(self, types: Sequence[Type]) -> dict[str, Dim]:
+        try:
+            return input_bindings(self.graph, types)
+        except GraphError as error:
+            raise InputError(str(error)) from None
+
+    def _run(self, given: tuple[Any] | None, inputs: Sequence[Any], named: dict[str, Any]) -> Any:
+        """`given` holds `apply`'s parameters."""
+        options, is_direct, has_x64 = self._options, x64.is_direct_call(), x64.is_enabled()
+        if not is_direct and not has_x64 and self._wide_node is not None:
+            raise x64.refusal(self._wide_node.describe(), self._wide_node.type)
+        parameters = self._parameters.current(self.parameters) if given is None else self._parameters.read(*given)
         key = named.pop("key", None) if named and "key" not in self._input_names[len(inputs) :] else None
-        key = _read_key(key, is_direct) if self._is_random else None
+        key = read_key(key, is_direct) if self._is_random else None
         if named or len(inputs) != len(self._input_names):
             inputs = tuple(order_arguments(self.graph, inputs, named))
-        entry = self._shortcuts.get(_signature(inputs))
+        if self._buckets is not None:
+            inputs, true_sizes = self._buckets.pad(inputs)
+        entry = self._shortcuts.get(signature(inputs))
         if entry is None:
             entry, inputs = self._prepare(inputs)
 
-        arguments = parameters, entry.constants, key, inputs
-        if is_direct and self._options.device is not None:
-            arguments = x64.to_device(arguments, self._options.device)
-        widens = is_direct and not has_x64 and not self._options.x32
-        with jax.enable_x64(True) if widens else _AS_IT_IS:
-            result, status = (entry.program.widened if widens else entry.program.jitted)(*arguments)
-        if is_direct and self._is_ordered:
-            jax.effects_barrier()
-
-        if widens and entry.output_type.widest >= 64:
-            result = map_arrays(x64.keep_whole, result)
+        if is_direct:
+            result, status = self._run_directly(entry, (parameters, entry.constants, key, *inputs), has_x64)
+        else:
+            result, status = entry.program.jitted(parameters, entry.constants, key, inputs)
         result = to_host(result, entry.output_type)
-        if self._options.checks == "status":
+        if self._buckets is not None:
+            result = self._buckets.trim(result, true_sizes)
+        if options.checks == "status":
             return result, jnp.asarray(statuses.OK) if status is None else status
         if status is not None:
-            (self._checks.raise_if_failed if is_direct else self._checks.report)(status)
+            (self._checks.raise_if_failed if is_direct else self._report)(status)
         return result
 
-    def _refuse_wide_types(self) -> None:
-        if self._wide_node is not None:
-            raise x64.refusal(self._wide_node.describe(), self._wide_node.type)
+    def _run_directly(self, entry: _Entry, arguments: tuple[Any, ...], has_x64: bool) -> tuple[Value, Any]:
+        if self._is_placed:
+            arguments = x64.to_device(arguments, self._places(arguments))
+        widens = not has_x64 and not self._options.x32
+        with jax.enable_x64(True) if widens else _AS_IT_IS:
+            result, status = self._executable(entry, has_x64, widens).call(*arguments)
+        if self._is_ordered:
+            jax.effects_barrier()
+        if widens and entry.output_type.widest >= 64:
+            result = map_arrays(x64.keep_whole, result)
+        return result, status
+
+    def _report(self, status: Any) -> None:
+        if self._options.sharding is not None and isinstance(status, jax.core.Tracer):
+            raise UnsupportedError(
+                "the graph has checks, and raising from a callback would hang a transform on a mesh;"
+                ' compile with checks="status" and call raise_if_failed afterwards, or with checks="off"'
+            )
+        self._checks.report(status)
+
+    def _executable(self, entry: _Entry, has_x64: bool, widens: bool) -> Executable:
+        if (has_x64, widens) not in entry.executables:
+            executable = Executable(entry.program, self._options, self._checks, self._donated, widens)
+            entry.executables[has_x64, widens] = executable
+        return entry.executables[has_x64, widens]
+
+    def _places(self, arguments: tuple[Any, ...]) -> Any:
+        """Where each array of an executable's arguments goes."""
+        if (sharding := self._options.sharding) is None:
+            device = self._options.device
+            return jax.tree.map(lambda _: device and jax.sharding.SingleDeviceSharding(device), arguments)
+        parameters, constants, key, *inputs = arguments
+        return (
+            {name: sharding.of_named(name, value) for name, value in parameters.items()},
+            *sharding.of_named(None, (constants, key)),
+            *map(sharding.of_named, self._input_names, inputs),
+        )
+
+    @contextlib.contextmanager
+    def _ahead_of_time(self, entry: _Entry, types: Sequence[Type]) -> Iterator[tuple[Executable, tuple[Any, ...]]]:
+        """An executable and stand-ins for its arguments, in the scope of a direct call."""
+        has_x64 = x64.is_enabled()
+        widens = not has_x64 and not self._options.x32
+        with jax.enable_x64(True) if widens else _AS_IT_IS:
+            key = read_key(0, True) if self._is_random else None
+            arguments = self._parameters.current(self.parameters), entry.constants, key, *map(placeholder, types)
+            if self._is_placed:
+                arguments = jax.tree.map(
+                    lambda array, place: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=place),
+                    arguments,
+                    self._places(arguments),
+                )
+            yield self._executable(entry, has_x64, widens), arguments
+
+    def _position(self, label: str | int) -> int:
+        if isinstance(label, str) and label in self._input_names:
+            return self._input_names.index(label)
+        if type(label) is not int or not 0 <= label < len(self._input_names):
+            raise InputError(
+                f"donate: there is no input {brief(label)}{suggest(label, filter(None, self._input_names))}"
+            )
+        return label
 
     def _prepare(self, inputs: Sequence[Any]) -> tuple[_Entry, tuple[Any, ...]]:
         """Checks and converts the inputs, and finds or makes the program for their types."""
         values, types = read_inputs(self.graph, inputs, jnp)
-        entry = self._entries.get(tuple(types))
-        if entry is None:
+        entry = self._entry(tuple(types), is_expected=False)
+        converted = tuple(map(to_host, values, types))
+        if (given := signature(inputs)) is not None and given == signature(converted):
+            self._shortcuts[given] = entry  # Inputs like these need neither checks nor conversion.
+        return entry, converted
+
+    def _entry(self, types: tuple[Type, ...], *, is_expected: bool) -> _Entry:
+        if self._options.strict and not is_expected and types not in self._warm:
+            self._require_expected(types)
+        if (entry := self._warm.get(types) or self._entries.get(types)) is None:
             entry = self._specialize(types)
             if len(self._entries) >= MAX_SIGNATURES:
                 self._entries = dict(list(self._entries.items())[1:])
                 self._shortcuts = {}
-            self._entries[tuple(types)] = entry
-        converted = tuple(map(to_host, values, types))
-        if (signature := _signature(inputs)) is not None and signature == _signature(converted):
-            self._shortcuts[signature] = entry  # Inputs like these need neither checks nor conversion.
-        return entry, converted
+            self._entries[types] = entry
+        return entry
+
+    def _require_expected(self, types: Sequence[Type]) -> None:
+        buckets = {} if self._buckets is None else self._buckets.sizes
+        declared = [node.type for node in self.graph.inputs]
+        known = {name: size for name, size in self._bindings(types).items() if size in buckets.get(name, ())}
+        if not all(substitute(each, known).is_concrete for each in declared):
+            raise InputError(
+                f"strict=True: no program is foreseen for ({', '.join(map(str, types))});"
+                " add a bucket of at least that size, or name the sizes in warmup()"
+            )
 
     def _specialize(self, types: Sequence[Type]) -> _Entry:
-        graph = self.graph if self._is_concrete else specialize(self.graph, types)
-        if self._options.patterns is not None:
-            graph = simplify(graph, self._options.patterns, self._options.fast_math)
-        checks = None if self._options.checks == "off" else self._checks
-        program = Program(graph, self._options.precision, checks)
-        constants = [self._place(stored) for stored in program.large_constants]
-        return _Entry(program, constants, graph.get_output_node().type)
+        options = self._options
+        for each in (each for each in types if not each.is_concrete):
+            raise InputError(f"expected sizes for all dimensions of {each}")
+        with progress("optimising"):
+            graph = self.graph if self._is_concrete else specialize(self.graph, types)
+            if options.patterns is not None:
+                graph = simplify(graph, options.patterns, options.fast_math)
+        checks = None if options.checks == "off" else self._checks
+        program = Program(graph, options.precision, checks, options.sharding)
+        return _Entry(program, list(map(self._place, program.large_constants)), graph.get_output_node().type, {})
 
     @functools.cached_property
     def _is_concrete(self) -> bool:
         return is_concrete(self.graph)
 
     def _place(self, stored: TypedValue) -> Value:
-        """The value on the device, where all signatures share one copy."""
-        if id(stored) not in self._on_device:
-            self._on_device[id(stored)] = stored, x64.to_device(stored.value, self._options.device)
-        return self._on_device[id(stored)][1]
-
-    def _for_users(self, name: str) -> Any:
-        value = self._stored[name] if x64.is_enabled() else map_arrays(x64.keep_whole, self._stored[name])
-        return to_host(value, self._parameter_nodes[name].type)
-
-    def _read_parameters(self, given: Mapping[str, Any]) -> dict[str, Value]:
-        if not isinstance(given, Mapping):
-            raise InputError(f"expected a dict of parameters, like `f.parameters`, got {brief(given)}")
-        if not x64.is_enabled() and not x64.is_direct_call():
-            self._refuse_wide_types()
-        values = dict(self._stored)
-        for name, value in given.items():
-            if (node := self._parameter_nodes.get(name)) is None:
-                raise InputError(f"there is no parameter {name!r}{suggest(name, self._parameter_nodes)}")
-            stored = values[name]
-            fits = isinstance(value, jax.Array) and isinstance(stored, jax.Array) and value.dtype == stored.dtype
-            if not fits or value.shape != stored.shape:
-                value, _ = read_value(value, node.type, f"parameter {name!r}", jnp)
-            values[name] = value
-        for name, node in self._parameter_nodes.items():
-            if node.attrs["trainable"] and name not in given:
-                raise InputError(f"parameter {name!r} is missing; start from `f.parameters`")
-        return values
+        """A large constant on the device, where all signatures share one copy."""
+        if stored not in self._constants:
+            place = self._options.device if self._options.sharding is None else self._options.sharding.replicated
+            self._constants[stored] = x64.to_device(stored.value, place)
+        return self._constants[stored]
 
     def __repr__(self) -> str:
         return f"<compiled {repr(self.graph)[1:]}"
-
-
-_AS_IT_IS = contextlib.nullcontext()
-
-
-def _is_fixed(leaf: Any) -> bool:
-    """Whether the same object is sure to hold the same elements at the next call."""
-    return not leaf.flags.writeable if isinstance(leaf, np.ndarray) else not is_traced(leaf)
-
-
-def _signature(inputs: Sequence[Any]) -> Hashable | None:
-    """All that decides how arrays in tuples and dicts are read. None for inputs with anything else in them."""
-    try:
-        return tuple([_array_signature(x) if hasattr(x, "dtype") else _container_signature(x) for x in inputs])
-    except (AttributeError, TypeError, ValueError):
-        return None
-
-
-def _container_signature(given: Any) -> Hashable:
-    if isinstance(given, list):  # Which may be long, and is always converted.
-        raise TypeError
-    leaves, structure = jax.tree.flatten(given, is_leaf=lambda item: isinstance(item, list))
-    return structure, *map(_array_signature, leaves)
-
-
-def _array_signature(array: Any) -> Hashable:
-    return array.shape, array.dtype, type(array) is np.ma.MaskedArray  # A warm `jit` would ignore a mask.
-
-
-def _read_key(key: Any, is_direct: bool) -> Array:
-    if key is None and not is_direct:
-        raise InputError(
-            "the graph draws random numbers, and under a JAX transform a default key would be the same on every"
-            " call; pass key=jax.random.key(seed), or a key split from one"
-        )
-    if not isinstance(key, jax.Array):
-        return threefry.as_key(key)
-    if jnp.issubdtype(key.dtype, jnp.integer) and key.shape == ():
-        key = jax.random.key(key)
-    if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and key.shape == ():
-        words = jax.random.key_data(key)
-        return words if words.shape == (2,) else jax.random.bits(key, (2,), np.uint32)
-    if key.dtype != np.uint32 or key.shape != (2,):
-        raise InputError(f"key: expected a seed or one JAX random key, got {key.dtype}{list(key.shape)}")
-    return key

@@ -1,17 +1,22 @@
 """The options of `lower.compile`, checked."""
 
+import os
 import typing
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 import jax
 from jax import lax
 
 from ir.errors import InputError, UnsupportedError, brief
+from ir.formats.storage import FilePath
 from ir.rewrite.optimizer import checked_patterns
 from ir.rewrite.pattern import Pattern
 from ir.rewrite.patterns import default_patterns
+from lower.cache import Cache, default_folder
+from lower.sharding import Sharding
 
 Checks = Literal["raise", "status", "off"]
 Precision = Literal["highest", "high", "default"]
@@ -28,6 +33,12 @@ class Options:
     patterns: list[Pattern] | None
     """None to lower the graph as it stands."""
     fast_math: bool
+    cache: Cache | None = None
+    sharding: Sharding | None = None
+    donate: tuple[str | int, ...] = ()
+    buckets: Any = None
+    pad_values: Any = None
+    strict: bool = False
 
     @classmethod
     def checked(
@@ -40,19 +51,39 @@ class Options:
         optimize: bool,
         patterns: Iterable[Pattern] | None,
         fast_math: bool,
+        cache: bool | FilePath = False,
+        mesh: Any = None,
+        shardings: Any = None,
+        donate: Iterable[str | int] = (),
+        buckets: Any = None,
+        pad_values: Any = None,
+        strict: bool = False,
     ) -> "Options":
         _require_choice("checks", checks, typing.get_args(Checks))
         if not isinstance(precision, lax.Precision):
             _require_choice("precision", precision, typing.get_args(Precision))
             precision = lax.Precision[precision.upper()]
-        for option, flag in (("x32", x32), ("optimize", optimize), ("fast_math", fast_math)):
+        for option, flag in (("x32", x32), ("optimize", optimize), ("fast_math", fast_math), ("strict", strict)):
             _require_choice(option, flag, (False, True))
         own = checked_patterns(patterns or (), fast_math)
         if own and not optimize:
             raise InputError("optimize=False runs no patterns; leave out one of the two options")
         defaults = [each for each in default_patterns() if all(each.name != other.name for other in own)]
         chosen = checked_patterns([*own, *defaults], fast_math) if optimize else None
-        return cls(find_device(device), checks, precision, x32, chosen, fast_math)
+        sharding = None if mesh is None and shardings is None else Sharding(mesh, shardings or {})
+        if sharding is not None and device is not None:
+            raise InputError("a mesh names its own devices; leave out device=")
+        if buckets is None and pad_values is not None:
+            raise InputError("pad_values needs buckets, which say what to pad to")
+        donated = tuple(donate) if isinstance(donate, Iterable) and not isinstance(donate, str) else (donate,)
+        serving = _as_cache(cache), sharding, donated, buckets, pad_values, strict
+        return cls(find_device(device), checks, precision, x32, chosen, fast_math, *serving)
+
+
+def _as_cache(given: bool | FilePath | None) -> Cache | None:
+    if not isinstance(given, bool | str | os.PathLike | None):
+        raise InputError(f"cache: expected True, False or a folder, got {brief(given)}")
+    return None if not given else Cache(default_folder() if given is True else Path(given))
 
 
 def _require_choice(option: str, given: Any, choices: tuple[Any, ...]) -> None:

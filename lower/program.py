@@ -11,7 +11,7 @@ from ir.errors import UnsupportedError
 from ir.graph import Graph
 from ir.host import from_host
 from ir.values import Array, TypedValue, Value
-from lower import x64
+from lower.sharding import Sharding
 from lower.status import CheckTable
 from lower.walk import JaxWalk, Lowering
 
@@ -20,31 +20,36 @@ MAX_BAKED_ELEMENTS = 1024
 
 
 class Program:
-    def __init__(self, graph: Graph, precision: lax.Precision, checks: CheckTable | None) -> None:
+    def __init__(
+        self, graph: Graph, precision: lax.Precision, checks: CheckTable | None, sharding: Sharding | None = None
+    ) -> None:
         self.graph = graph
         self.large_constants = _large_constants(graph)
         self._precision = precision
         self._checks = checks
+        self._sharding = sharding
         self.jitted = jax.jit(self.run)
-        self.widened = jax.jit(x64.widened(self.run))
-        """The same, for callers that turn x64 on where the user has it off. Custom kernels still see it off."""
 
     def run(
         self, parameters: Mapping[str, Value], constants: Sequence[Value], key: Array | None, inputs: Sequence[Any]
     ) -> tuple[Value, Array | None]:
         """The output and the status, which is None without checks. Inputs come as users hold them."""
         by_id = {id(stored): value for stored, value in zip(self.large_constants, constants, strict=True)}
-        lowering = Lowering(self._precision, self._checks, by_id)
+        lowering = Lowering(self._precision, self._checks, by_id, self._sharding)
         walk = JaxWalk(lowering, key, None)
         values = [from_host(given, node.type) for given, node in zip(inputs, self.graph.inputs, strict=True)]
         try:
-            result = walk.run(self.graph, values, parameters)
+            result = walk.run(self.graph, values, parameters, self._sharding and self._sharding.constrain)
         except RecursionError:
             raise UnsupportedError(
                 f"{self.graph.describe()} nests its subgraphs too deeply to lower; inline some calls,"
                 " or raise the limit with sys.setrecursionlimit"
             ) from None
-        return result, walk.status() if lowering.has_checks else None
+        if not lowering.has_checks:
+            return result, None
+        if self._sharding is None:
+            return result, walk.status()
+        return result, lax.with_sharding_constraint(walk.status(), self._sharding.replicated)  # For every process.
 
 
 def _large_constants(graph: Graph) -> list[TypedValue]:

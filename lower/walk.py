@@ -21,6 +21,7 @@ from ir.walk import Walk
 from lower import draws, x64
 from lower import status as statuses
 from lower.fences import with_fences
+from lower.sharding import Sharding
 from lower.status import CheckTable
 from lower.streams import with_merged_streams
 
@@ -42,6 +43,7 @@ class Lowering:
     """None when checks are off."""
     constants: Mapping[int, Value]
     """The program's arguments for large constants, by the `id` of their `TypedValue`."""
+    sharding: Sharding | None = None
     has_checks: bool = False
     _jitted: dict[tuple[Graph, Node | None], Subroutine] = field(default_factory=dict)
     _prepared: dict[Graph, Graph] = field(default_factory=dict)

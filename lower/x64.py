@@ -65,7 +65,11 @@ def to_device(value: Value, device: Any) -> Value:
 
 def keep_whole(array: Array) -> Array:
     """With x64 off, JAX would cut a 64-bit array of its own at the next operation."""
-    return np.asarray(array) if array.dtype.itemsize == 8 else array
+    if array.dtype.itemsize < 8:
+        return array
+    if isinstance(array, jax.Array) and not (array.is_fully_addressable or array.is_fully_replicated):
+        raise UnsupportedError(f"a {array.dtype} result spans processes, and JAX would cut it; enable x64 in each")
+    return np.asarray(array)
 
 
 def for_callback(value: Value) -> tuple[Value, Callable[[Value], Value]]:

@@ -5,7 +5,6 @@ method of its name where there is one, and otherwise the op's operands followed 
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 from ir.graph import Graph
@@ -14,6 +13,7 @@ from ir.ops import (  # noqa: F401  Importing a family registers its ops.
     activations,
     arithmetic,
     arrays,
+    attending,
     comparisons,
     containers,
     control,
@@ -23,15 +23,16 @@ from ir.ops import (  # noqa: F401  Importing a family registers its ops.
     functions,
     indexing,
     joins,
-    messages,
-    library,
-    oblivious,
-    overflow,
-    permutations,
     layers,
+    library,
+    messages,
     norms,
     numerics,
+    oblivious,
+    overflow,
     padding,
+    permutations,
+    placement,
     pooling,
     products,
     pseudorandom,
@@ -47,7 +48,7 @@ from ir.tracing import graph_of
 __all__ = sorted(op.function_name for op in all_ops())
 
 
-def __getattr__(name: str) -> Callable[..., Node]:
+def __getattr__(name: str) -> Any:  # A closer type crashes mypy for the formats, which `ir` itself imports.
     if (op := find_function(name)) is None:
         raise AttributeError(f"ir.ops has no op named {name!r}; `lower ops` lists them")
     if (method := getattr(Graph, name, None)) is None:

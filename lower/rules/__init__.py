@@ -17,6 +17,7 @@ from lower.rules import (  # noqa: F401  Importing a family registers its rules.
     numerics,
     oblivious,
     permutations,
+    placement,
     products,
     pseudorandom,
     reductions,

@@ -1,0 +1,72 @@
+"""A compiled function's parameters: their copies on the device, and the values that a call gives for them."""
+
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ir.errors import InputError, brief, suggest
+from ir.graph import Graph
+from ir.host import is_traced, read_value, to_host
+from ir.values import Value, map_arrays
+from lower import x64
+from lower.options import Options
+
+
+class Parameters:
+    def __init__(self, graph: Graph, options: Options, lender: "Parameters | None" = None) -> None:
+        """A `lender` has the same parameters, and shares its device copies of them."""
+        self._options = options
+        self._nodes = {str(node.name): node for node in graph.parameter_nodes}
+        self._stored: dict[str, Value] = {
+            name: self._place(name, node.attrs["value"].value) if lender is None else lender._stored[name]
+            for name, node in self._nodes.items()
+        }
+        self.initial = {name: self._for_users(name) for name in graph.parameters}
+        self._accepted: tuple[Any, ...] = *jax.tree.flatten(self.initial), self._stored
+
+    def _place(self, name: str, value: Value) -> Value:
+        sharding = self._options.sharding
+        return x64.to_device(value, self._options.device if sharding is None else sharding.of_named(name, value))
+
+    def _for_users(self, name: str) -> Any:
+        value = self._stored[name] if x64.is_enabled() else map_arrays(x64.keep_whole, self._stored[name])
+        return to_host(value, self._nodes[name].type)
+
+    def current(self, given: Mapping[str, Any]) -> dict[str, Value]:
+        """`read`, for a dict that seldom changes: its values are checked and copied to the device once."""
+        accepted_leaves, accepted_structure, values = self._accepted
+        if given or accepted_leaves:
+            leaves, structure = jax.tree.flatten(given)
+            if structure != accepted_structure or any(map(operator.is_not, leaves, accepted_leaves)):
+                values = self.read(given)
+                if all(map(_is_fixed, leaves)):
+                    values = {name: self._place(name, value) for name, value in values.items()}
+                    self._accepted = leaves, structure, values
+        return values
+
+    def read(self, given: Mapping[str, Any]) -> dict[str, Value]:
+        """The values of all parameters, from those of the trainable ones and of any buffers."""
+        if not isinstance(given, Mapping):
+            raise InputError(f"expected a dict of parameters, like `f.parameters`, got {brief(given)}")
+        values = dict(self._stored)
+        for name, value in given.items():
+            if (node := self._nodes.get(name)) is None:
+                raise InputError(f"there is no parameter {name!r}{suggest(name, self._nodes)}")
+            stored = values[name]
+            fits = isinstance(value, jax.Array) and isinstance(stored, jax.Array) and value.dtype == stored.dtype
+            if not fits or value.shape != stored.shape:
+                value, _ = read_value(value, node.type, f"parameter {name!r}", jnp)
+            values[name] = value
+        for name, node in self._nodes.items():
+            if node.attrs["trainable"] and name not in given:
+                raise InputError(f"parameter {name!r} is missing; start from `f.parameters`")
+        return values
+
+
+def _is_fixed(leaf: Any) -> bool:
+    """Whether the same object is sure to hold the same elements at the next call."""
+    return not leaf.flags.writeable if isinstance(leaf, np.ndarray) else not is_traced(leaf)

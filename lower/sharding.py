@@ -1,0 +1,80 @@
+"""Spreading a graph's inputs and parameters over a mesh of devices. JAX's partitioner does the rest."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+from jax import lax
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from ir.errors import InputError, UnsupportedError, brief, suggest
+from ir.graph import Graph
+from ir.node import Node
+from ir.registry.operation import Effect
+from ir.values import Array, Value
+
+
+class Sharding:
+    """A mesh, and how named inputs and parameters lie on it. All others are replicated."""
+
+    def __init__(self, mesh: Any, shardings: Any) -> None:
+        if not isinstance(shardings, Mapping):
+            raise InputError(f"shardings: expected a dict of PartitionSpecs by name, got {brief(shardings)}")
+        meshes = {each.mesh for each in shardings.values() if isinstance(each, NamedSharding)}
+        mesh = next(iter(meshes), None) if mesh is None else mesh
+        if not isinstance(mesh, Mesh) or meshes - {mesh}:
+            raise InputError(f"mesh: expected one jax.sharding.Mesh for all shardings, got {brief(mesh)}")
+        # With explicit axes, each rule would have to state how its result is sharded.
+        self.mesh = Mesh(mesh.devices, mesh.axis_names, axis_types=(AxisType.Auto,) * len(mesh.axis_names))
+        self.specs = {name: _as_spec(given, name) for name, given in shardings.items()}
+        self.replicated = NamedSharding(self.mesh, PartitionSpec())
+
+    def check(self, graph: Graph) -> None:
+        if Effect.ORDERED in graph.effects and self.mesh.size > 1:
+            node = next(node for node in graph.get_nodes() if Effect.ORDERED in node.effects)
+            raise UnsupportedError(f"{node.describe()} prints or has state, which has no order on several devices")
+        known = [node.name for node in (*graph.inputs, *graph.parameter_nodes) if node.name is not None]
+        for name in self.specs.keys() - known:
+            raise InputError(f"shardings: there is no input or parameter {brief(name)}{suggest(name, known)}")
+
+    def of(self, array: Array, spec: PartitionSpec, where: str) -> NamedSharding:
+        if len(spec) > len(array.shape):
+            raise InputError(f"{where}: {spec} has more axes than the shape {list(array.shape)}")
+        for size, entry in zip(array.shape, spec, strict=False):
+            if size % (parts := self.parts(entry, where)):
+                raise InputError(f"{where}: a size of {size} does not divide among {parts} devices; pad it")
+        return NamedSharding(self.mesh, spec)
+
+    def parts(self, entry: Any, where: str) -> int:
+        """Among how many devices one entry of a spec divides its axis."""
+        axes = () if entry is None else (entry,) if isinstance(entry, str) else entry
+        for axis in set(axes) - set(self.mesh.shape):
+            raise InputError(f"{where}: the mesh has no axis {axis!r}{suggest(axis, self.mesh.shape)}")
+        return math.prod(self.mesh.shape[axis] for axis in axes)
+
+    def of_named(self, name: str | None, value: Any) -> Any:
+        """The sharding of each array of an input or a parameter."""
+        spec = self.specs.get(name, PartitionSpec())
+        return jax.tree.map(lambda array: self.of(array, spec, f"the sharding of {name!r}"), value)
+
+    def constrain(self, node: Node, value: Value) -> Value:
+        """An observer for the walk, which makes the shardings hold under a caller's transform too."""
+        if node.op not in ("Input", "Parameter") or node.name not in self.specs:
+            return value
+        return lax.with_sharding_constraint(value, self.of_named(node.name, value))
+
+    def leading_axes(self, node: Node) -> Any:
+        """The mesh axes that are stated to divide a node's first axis, or None."""
+        if node.op == "WithSharding":
+            return next(iter(node.attrs["axes"]), None)
+        is_named = node.op in ("Input", "Parameter") and node.name in self.specs
+        return next(iter(self.specs[node.name]), None) if is_named else None
+
+
+def _as_spec(given: Any, name: Any) -> PartitionSpec:
+    if isinstance(given, NamedSharding | PartitionSpec):
+        return given.spec if isinstance(given, NamedSharding) else given
+    if isinstance(given, str | tuple | list):
+        return PartitionSpec(given) if isinstance(given, str) else PartitionSpec(*given)
+    raise InputError(f"shardings[{brief(name)}]: expected a PartitionSpec or a mesh axis, got {brief(given)}")
