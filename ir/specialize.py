@@ -63,6 +63,7 @@ class _Specializer:
             except GraphError as error:
                 raise GraphError(f"{node.describe()}: {error}") from None
             nodes.append(copy.append_copy(node, operands, attrs, result))
+            nodes[-1].number = node.number
         output = nodes[graph.get_output_node().id]
         return copy.finish_as_root(output) if is_root else copy.set_output_node(output).finalize()
 

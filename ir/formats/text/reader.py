@@ -8,7 +8,7 @@ from ir.context import Context
 from ir.errors import Error, FormatError, brief
 from ir.formats.storage import Source
 from ir.formats.text.arrays import ArrayFile
-from ir.formats.text.attributes import AttributeReader
+from ir.formats.text.attributes import AttributeReader, Fetch
 from ir.formats.text.header import MAGIC, VERSION, read_first_line
 from ir.formats.text.tokens import END, Tokens
 from ir.formats.text.types import read_type
@@ -24,9 +24,12 @@ def read(source: Source) -> Graph:
     return loads(source.text, name=source.name, path=source.path)
 
 
-def loads(text: str, *, name: str = "<text>", path: Path | None = None) -> Graph:
-    """The main graph of a text. Messages call the text `name`, and an array file is looked for beside `path`."""
-    reader = _Reader(name if path is None else path.name, path)
+def loads(text: str, *, name: str = "<text>", path: Path | None = None, fetch: Fetch | None = None) -> Graph:
+    """The main graph of a text. Messages call the text `name`, and an array file is looked for beside `path`.
+
+    `fetch` supplies the large values of a text that names no array file.
+    """
+    reader = _Reader(name if path is None else path.name, path, fetch)
     number = 1
     try:
         for number, line in enumerate(_lines(text), 1):
@@ -46,13 +49,13 @@ def _lines(text: str) -> list[str]:
 
 
 class _Reader:
-    def __init__(self, file_name: str, path: Path | None) -> None:
+    def __init__(self, file_name: str, path: Path | None, fetch: Fetch | None) -> None:
         self._file_name = file_name
         self._path = path
         self._header_lines: set[str] = set()
         self._context = Context()
         self._graphs: dict[str, Graph] = {}
-        self._attributes = AttributeReader(self._graphs)
+        self._attributes = AttributeReader(self._graphs, fetch)
         self._graph: Graph | None = None
         self._label = ""
         self._is_main = False

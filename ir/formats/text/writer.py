@@ -24,10 +24,13 @@ def render(graph: Graph) -> str:
     return _join(graph, _format_graphs(graph, {}))
 
 
-def dumps(graph: Graph) -> str:
-    """The text form with all values in full, which `loads` reads without an array file."""
+def dumps(graph: Graph, large_values: dict[str, TypedValue] | None = None) -> str:
+    """The text form with all values in full, which `loads` reads without an array file.
+
+    Given a dict as `large_values`, large values appear as their digest, and go into the dict under it.
+    """
     graph.require_finalized()
-    return _join(graph, _format_graphs(graph, None))
+    return _join(graph, _format_graphs(graph, large_values))
 
 
 def fingerprint(graph: Graph) -> str:
