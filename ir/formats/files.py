@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ir.context import Context, runnable_graph
 from ir.errors import Error, FormatError, brief
-from ir.formats import ciphercore, text
+from ir.formats import ciphercore, onnx, sciml, text
 from ir.formats.storage import FilePath, Source, as_path, read_file
 from ir.graph import Graph
 
@@ -28,6 +28,8 @@ def _read_ciphercore(source: Source) -> Graph:
 
 FORMATS = [
     Format("our text form", text.recognises, text.read),
+    Format("an ONNX model", onnx.recognises, onnx.read),
+    Format("NN YAML", sciml.recognises, sciml.read),
     Format("a CipherCore context in JSON", lambda source: source.head.startswith("{"), _read_ciphercore),
 ]
 """The first that recognises a file reads it."""
@@ -40,9 +42,13 @@ def load(path: FilePath) -> Graph:
 
 def load_source(source: Source) -> Graph:
     """Like `load`, for content that has been read already."""
+    return format_of(source).read(source)
+
+
+def format_of(source: Source) -> Format:
     for format in FORMATS:
         if format.recognises(source):
-            return format.read(source)
+            return format
     expected = " or ".join(format.name for format in FORMATS)
     got = f"content that starts with {brief(source.head[:40])}" if source.head else "an empty file"
     raise FormatError(f"{source.name}: expected {expected}, got {got}")

@@ -44,6 +44,10 @@ def read_argument(argument: str) -> Source:
 
 def load_model(arguments: Sequence[str]) -> Graph:
     """The graph that the only argument names."""
+    return load_source(model_source(arguments))
+
+
+def model_source(arguments: Sequence[str]) -> Source:
     if len(arguments) != 1:
         raise UsageError(f"expected one MODEL file, got {brief(list(arguments), 200) if arguments else 'none'}")
-    return load_source(read_argument(arguments[0]))
+    return read_argument(arguments[0])

@@ -29,7 +29,8 @@ def dispatch(arguments: Sequence[str]) -> int:
         if flag_values["traceback"].value:
             raise
         status, message = _explain(error)
-        console.report(message)
+        for line in message.split("\n") if hasattr(error, "problems") else [message]:
+            console.report(line)
         return status
     return 0
 

@@ -32,14 +32,7 @@ def read_input_files(graph: Graph, arguments: Sequence[str], seed: int | None = 
 
     `seed` fixes the shares of plain values that are given for a `(T, T, T)`.
     """
-    collector = _Collector(graph)
-    for argument in arguments:
-        collector.add(argument)
-    try:
-        ordered = order_arguments(graph, collector.positional, collector.named)
-    except InputError as error:
-        hint = "; a JSON list holds one value per input, and NAME=FILE gives a whole file to one input"
-        raise InputError(f"{error}{hint if collector.saw_list else ''}") from None
+    ordered = Collector(graph).collect(arguments)
     pairs = [
         _convert(given.data, node.type, f"{given.file}: {describe_input(node, position)}", input_seed(seed, position))
         for position, (node, given) in enumerate(zip(graph.inputs, ordered, strict=True))
@@ -47,19 +40,35 @@ def read_input_files(graph: Graph, arguments: Sequence[str], seed: int | None = 
     return [value for value, _ in pairs], [actual for _, actual in pairs]
 
 
-class _Collector:
+class Collector:
     def __init__(self, graph: Graph) -> None:
         self.positional: list[_Given] = []
         self.named: dict[str, _Given] = {}
         self.saw_list = False
+        self._graph = graph
         self._inputs = graph.inputs
         self._types = {node.name: node.type for node in graph.inputs if node.name is not None}
+
+    def collect(self, arguments: Sequence[str]) -> list[_Given]:
+        """What the arguments give for each input, in order and unchecked."""
+        for argument in arguments:
+            self.add(argument)
+        try:
+            return order_arguments(self._graph, self.positional, self.named)
+        except InputError as error:
+            hint = "; a JSON list holds one value per input, and NAME=FILE gives a whole file to one input"
+            raise InputError(f"{error}{hint if self.saw_list else ''}") from None
+
+    def read_file(self, source: Source) -> Any:
+        """The content of a file that is no archive."""
+        return archives.read_array(source) if archives.is_array(source) else _read_json(source)
 
     def add(self, argument: str) -> None:
         name = max((name for name in self._types if argument.startswith(f"{name}=")), key=len, default=None)
         if name is not None:
             source = read_argument(argument[len(name) + 1 :])
-            self._add_named(name, _read_one(source, self._types[name]), source)
+            data = _read_one(source, self._types[name]) if archives.is_archive(source) else self.read_file(source)
+            self._add_named(name, data, source)
         elif "=" in argument and not os.path.exists(argument):
             name = argument.partition("=")[0]
             raise InputError(
@@ -78,7 +87,7 @@ class _Collector:
     def _add_file(self, source: Source) -> None:
         if archives.is_archive(source):
             return self._add_archive(source)
-        data = archives.read_array(source) if archives.is_array(source) else _read_json(source)
+        data = self.read_file(source)
         if isinstance(data, dict) and not _is_typed(data):
             for name, member in data.items():
                 self._add_named(name, member, source)
@@ -102,9 +111,7 @@ class _Collector:
 
 
 def _read_one(source: Source, of: Type) -> Any:
-    """The whole file as one value."""
-    if not archives.is_archive(source):
-        return archives.read_array(source) if archives.is_array(source) else _read_json(source)
+    """A whole archive as one value."""
     arrays = archives.read_archive(source)
     value = archives.take_value(arrays, "", of, source.name)
     if arrays:

@@ -1,11 +1,16 @@
 """Dense layers."""
 
+from functools import partial
+
 from jax import lax
 
 from ir.ops import layers as ops
 from ir.types import f32
 from ir.values import Array
 from lower.walk import JaxWalk
+
+_MAX_FUSED_WEIGHT = 64
+"""Up to this size a plain loop, which fuses with its neighbours, beats a call to the matrix library."""
 
 
 @ops.linear.rule("jax")
@@ -15,11 +20,13 @@ def _linear(walk: JaxWalk, a: Array, weight: Array, *bias: Array) -> Array:
     if not scalar.is_float:
         return walk.expand([a, weight, *bias])
     sum_type = (scalar if scalar.bits > 16 else f32).dtype
-    if all(dim == 1 for dim in a.shape[:-1]):
-        operands, axes = (weight, a.reshape(a.shape[-1])), ((1,), (0,))
+    dot = partial(lax.dot_general, precision=walk.lowering.precision, preferred_element_type=sum_type)
+    if not all(dim == 1 for dim in a.shape[:-1]):
+        product = dot(a, weight, (((a.ndim - 1,), (1,)), ((), ())))
+    elif isinstance(weight.size, int) and weight.size <= _MAX_FUSED_WEIGHT:
+        product = (weight.astype(sum_type) * a.reshape(1, a.shape[-1]).astype(sum_type)).sum(1)
     else:
-        operands, axes = (a, weight), ((a.ndim - 1,), (1,))
-    product = lax.dot_general(*operands, (axes, ((), ())), walk.lowering.precision, sum_type)
+        product = dot(weight, a.reshape(a.shape[-1]), (((1,), (0,)), ((), ())))
     if bias:
         product += lax.broadcast_to_rank(bias[0].astype(sum_type), product.ndim)
     return product.astype(scalar.dtype).reshape(walk.type.shape)

@@ -24,6 +24,7 @@ Runner = Callable[..., tuple[Array, ...]]
 
 class Backend:
     kind: str
+    dtype: np.dtype[Any]
     identity: Hashable
     """Equal for backends whose runners are interchangeable."""
     scalar: ScalarType = f64
@@ -122,14 +123,15 @@ class JaxBackend(Backend):
         return self.scalar if x64.is_enabled() else f32
 
     def convert(self, value: Any, scalar: ScalarType) -> Array:
-        if type(value) is not np.ndarray:
-            if isinstance(value, jax.Array) and value.dtype == scalar.dtype:
-                return value
-            if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
-                if jax.numpy.iscomplexobj(value := jax.numpy.asarray(value)):
-                    raise InputError(f"expected real numbers, got {value.dtype}")
-                return value.astype(scalar.dtype)
-        return super().convert(value, scalar)
+        if type(value) is np.ndarray:
+            return super().convert(value, scalar)
+        if isinstance(value, jax.Array) and value.dtype == scalar.dtype:
+            return value
+        if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+            return super().convert(value, scalar)
+        if jax.numpy.iscomplexobj(value := jax.numpy.asarray(value)):
+            raise InputError(f"expected real numbers, got {value.dtype}")
+        return value.astype(scalar.dtype)
 
     def keep(self, arrays: list[Array]) -> list[Array]:
         return list(x64.to_device(arrays, self._device))
@@ -142,10 +144,12 @@ class JaxBackend(Backend):
             return lambda *values, **named: tuple(map(np.array, compiled(*values, **named)))
         # The values have been checked already, so a `jit` around the call leaves only JAX's own dispatch.
         jitted = jax.jit(compiled.__call__)
+        is_on_host = jax.default_backend() == "cpu" and jax.device_count() == 1
 
         def run(*values: Array, key: Any = None) -> tuple[Array, ...]:
             with jax.enable_x64(True):
-                return tuple(map(np.array, jitted(*values)))
+                results = jitted(*values)
+            return tuple(map(np.array, map(memoryview, results) if is_on_host else results))
 
         return run
 

@@ -42,6 +42,8 @@ class Prepared:
     runners: Recent[Any] = field(default_factory=lambda: Recent(MAX_RUNNERS))
     arrays: Recent[Any] = field(default_factory=lambda: Recent(4))
     """By backend, the last arrays that nobody can change, and their converted form."""
+    last_call: Any = None
+    """What a call needs in order to repeat the last one with other input values."""
 
 
 _by_identity: Recent[tuple[Any, Prepared]] = Recent(4 * MAX_NETWORKS)

@@ -16,6 +16,7 @@ from ir.graph import Graph, origin
 from ir.node import Node
 from ir.types import ArrayType, ScalarType
 from ir.values import Array
+from lower import x64
 from lower.sciml.backends import Backend, Runner
 from lower.sciml.cache import Prepared, is_frozen, prepare
 
@@ -35,8 +36,20 @@ def evaluate(
         backend: `JaxBackend()`, `NumpyBackend()` or `SympyBackend()`.
         on_node: called as `on_node(node, value)` after each layer and function. What it returns replaces the value.
     """
-    call = Call(model, parameters, inputs, backend)
-    return call.run() if on_node is None else call.run_by_node(model, on_node)
+    if on_node is not None:
+        return Call(model, parameters, inputs, backend).run_by_node(model, on_node)
+    prepared = prepare(model)
+    if prepared.last_call is not None and type(inputs) in (list, tuple):
+        # A small network runs in 15 µs, so a hot loop is worth sparing the checks that its last call has passed.
+        identity, signature, given, values, runner = prepared.last_call
+        if (
+            getattr(backend, "identity", None) == identity
+            and [type(x) is np.ndarray and (x.shape, x.dtype) for x in inputs] == signature
+            and all(map(operator.is_, _gather(prepared.plan, parameters, model), given))
+            and x64.is_direct_call()
+        ):
+            return runner(*[x.astype(backend.dtype, copy=False) for x in inputs], *values)
+    return Call(model, parameters, inputs, backend).run()
 
 
 class _Converted(NamedTuple):
@@ -59,13 +72,14 @@ class Call:
         if not hasattr(inputs, "__len__") or isinstance(inputs, dict | str):
             raise plan.error(f"expected a list with one array for each input, got {brief(inputs)}")
         plan.check_input_count(len(inputs))
-        given = _gather(plan, parameters, model.buffers if type(model) is Model else _NO_ARRAYS)
+        given = _gather(plan, parameters, model)
         traced = backend.traced_scalar(inputs, given)
         self._is_traced = traced is not None
         self._scalar: ScalarType = traced or backend.scalar
         self._mode: Hashable = backend.identity, traced
         self._inputs = list(map(self._convert, inputs, plan.input_names))
         self._arrays = self._convert_arrays(given)
+        self._given_inputs = inputs
 
     def _convert(self, value: Any, node: str | None, what: str = "") -> Array:
         try:
@@ -74,13 +88,13 @@ class Call:
             raise self._plan.error(f"{what}{error}", node) from None
 
     def _convert_arrays(self, given: list[Any]) -> _Converted:
-        """Arrays that cannot change are converted once, and moved to the device when they come a second time."""
+        """Arrays that cannot change are converted once, and kept on the device.
+
+        JAX's arrays may be an optimiser's, new at each step, so they are moved only when they come a second time.
+        """
         last = self._prepared.arrays.get(self._mode)
         if last is not None and all(map(operator.is_, given, last.given)):
-            if not last.is_kept:
-                last = last._replace(values=self._backend.keep(last.values), is_kept=True)
-                self._prepared.arrays.add(self._mode, last)
-            return last  # type: ignore[no-any-return]
+            return last if last.is_kept else self._keep(last)
         try:
             values = [None if array is None else self._backend.convert(array, self._scalar) for array in given]
         except InputError:  # Again, to name the culprit.
@@ -90,9 +104,15 @@ class Call:
             raise
         shapes = tuple([None if value is None else value.shape for value in values])
         converted = _Converted(given, [value for value in values if value is not None], shapes)
-        if not self._is_traced and all(map(is_frozen, given)):
-            self._prepared.arrays.add(self._mode, converted)
-        return converted
+        if self._is_traced or not all(map(is_frozen, given)):
+            return converted
+        self._prepared.arrays.add(self._mode, converted)
+        return self._keep(converted) if all(x is None or type(x) is np.ndarray for x in given) else converted
+
+    def _keep(self, converted: _Converted) -> _Converted:
+        kept = converted._replace(values=self._backend.keep(converted.values), is_kept=True)
+        self._prepared.arrays.add(self._mode, kept)
+        return kept
 
     def run(self, training: bool = False, **named: Any) -> tuple[Array, ...]:
         if not self._backend.runs_everything:
@@ -100,7 +120,14 @@ class Call:
         shapes = [value.shape for value in self._inputs]
         key = self._mode, training, self._arrays.shapes, *shapes
         runner = self._prepared.runners.get(key) or self._prepared.runners.add(key, self._whole(shapes, training))
+        if self._arrays.is_kept and not training and all(map(self._widens, self._given_inputs)):
+            signature = [(x.shape, x.dtype) for x in self._given_inputs]
+            self._prepared.last_call = self._backend.identity, signature, *self._arrays[:2], runner
         return runner(*self._inputs, *self._arrays.values, **named)
+
+    def _widens(self, given: Any) -> bool:
+        """Whether `astype` is all the conversion that any input like this one needs."""
+        return type(given) is np.ndarray and given.dtype.kind == "f" and given.itemsize * 8 <= self._scalar.bits
 
     def _whole(self, shapes: list[tuple[int, ...]], training: bool) -> Runner:
         array_shapes = dict(zip(self._plan.array_keys, self._arrays.shapes, strict=True))
@@ -150,7 +177,7 @@ class Call:
             if isinstance(value, tuple):
                 return type(value)(map(describe, value))
             if type(value) in (int, float):
-                return value  # type: ignore[no-any-return]
+                return value
             operands.append(self._convert(value, step.name))
             return ArrayType(operands[-1].shape, self._scalar)
 
@@ -171,7 +198,8 @@ class Call:
         graph = Context().create_graph()
         values = {name: _map_parts(graph.input, described, ArrayType) for name, described in reads.items()}
         arrays = {key: graph.input(described) for key, described in own.items()}
-        template, results = [], []
+        template: list[Any] = []
+        results: list[Node] = []
 
         def build() -> tuple[Node, ...]:
             template.append(self._plan.build_step(step, values, arrays, False))
@@ -188,12 +216,12 @@ class Call:
         return UnsupportedLayerError(self._plan.network, step.name, target, reason)
 
 
-def _gather(plan: Plan, parameters: Arrays, buffers: Arrays) -> list[Any]:
+def _gather(plan: Plan, parameters: Arrays, model: Any) -> list[Any]:
     try:
         given = [(parameters.get(layer) or _NO_ARRAYS).get(name) for layer, name in plan.array_keys]
     except (AttributeError, ValueError):
         raise plan.error(f"expected parameters by layer id and then by name, got {brief(parameters)}") from None
-    if not buffers:
+    if type(model) is not Model or not (buffers := model.buffers):
         return given
     pairs = zip(plan.array_keys, given, strict=True)
     return [buffers.get(layer, _NO_ARRAYS).get(name) if array is None else array for (layer, name), array in pairs]

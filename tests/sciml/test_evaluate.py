@@ -121,11 +121,27 @@ def test_edits_are_never_missed(backend):
             sciml.evaluate(perceptron(), arrays, [X], backend)[0], perceptron_by_formula(np, arrays, X)
         )
     arrays = sciml.Network(perceptron(), ARRAYS).parameters
-    for step in range(6):
-        if step == 3:
+    for step in range(8):
+        if step == 4:
             arrays["first"]["bias"] = jnp.ones(3)
         wanted = perceptron_by_formula(np, jax.tree.map(np.asarray, arrays), X)
         np.testing.assert_allclose(sciml.evaluate(perceptron(), arrays, [X], backend)[0], wanted)
+
+
+def test_a_repeated_call_still_notices_what_changed():
+    net = sciml.Network(perceptron(), ARRAYS)
+
+    def run(x, backend=JAX):
+        return sciml.evaluate(net.model, net.parameters, [x], backend)[0]
+
+    for changed, dtype in [
+        (lambda: run(X, sciml.JaxBackend("float32")), "f"),
+        (lambda: jax.jit(lambda: run(X))(), "f"),
+    ]:
+        for scale in range(4):
+            np.testing.assert_allclose(run(X * scale), perceptron_by_formula(np, ARRAYS, X * scale))
+        assert changed().dtype == dtype
+    assert run(X[0]).shape == (1,)
 
 
 def test_compiles_once_for_each_network_and_shape(monkeypatch):

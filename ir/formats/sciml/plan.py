@@ -62,7 +62,8 @@ class Plan:
         values: dict[str, Any] = {}
         remaining = iter(inputs)
         for step in self.steps:
-            value = next(remaining) if step.op == "placeholder" else self.build_step(step, values, arrays, training)
+            is_input = step.op == "placeholder"
+            value: Any = next(remaining) if is_input else self.build_step(step, values, arrays, training)
             if step.op == "output":
                 return self.outputs(step, value, Node)
             values[step.name] = value

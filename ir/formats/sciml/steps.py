@@ -143,7 +143,7 @@ class _Reader:
 
         def build(lookup: Lookup, arrays: Mapping[str, Node]) -> Any:
             values = {name: _in_slot(slots[name], _fill(value, lookup)) for name, value in given.items()}
-            call = inspect.BoundArguments(bound.signature, values)  # type: ignore[arg-type]
+            call = inspect.BoundArguments(bound.signature, values)
             return function(*call.args, **call.kwargs)
 
         if function in functions.ELEMENTWISE:

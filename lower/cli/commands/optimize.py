@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from absl import flags
 
 import ir
-from lower.cli import console
-from lower.cli.command import Command, UsageError, load_model
+from lower.cli import console, networks
+from lower.cli.command import Command, UsageError
 
 
 def _define_flags(flag_values: flags.FlagValues) -> None:
+    networks.define_flags(flag_values)
     flags.DEFINE_string("output", None, "Save the new graph to this file.", short_name="o", flag_values=flag_values)
     flags.DEFINE_string("records", None, "Write the rewrite records to this JSON file.", flag_values=flag_values)
     flags.DEFINE_string("replay", None, "Apply the records in this file.", flag_values=flag_values)
@@ -24,7 +25,7 @@ def _define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def _optimize(arguments: Sequence[str], options: flags.FlagValues) -> None:
-    graph = load_model(arguments)
+    graph = networks.load_model(arguments, options)
     if options.replay is None:
         result = ir.optimize(
             graph,

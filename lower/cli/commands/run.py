@@ -1,11 +1,13 @@
 """Run a graph and print its result as a CipherCore TypedValue.
 
-MODEL is a graph in the text form or a CipherCore context. Each of INPUTS is one of:
+MODEL is a graph in the text form, a CipherCore context, an ONNX model or NN YAML.
+Each of INPUTS is one of:
 
   FILE        a JSON list with a value per input, a JSON object or an .npz archive with values
               by name, or an .npy array for the next input
   NAME=FILE   the whole file as the value of that input
 
+NN YAML takes its arrays from --parameters, and also reads PEtab's HDF5 input files.
 A JSON value is a TypedValue, or plain numbers, lists and objects. `-` is standard input.
 A plain T is split into random shares where the graph takes (T,T,T).
 """
@@ -21,9 +23,12 @@ from absl import flags
 import ir
 import lower
 from ir import shares
+from ir.formats import onnx
+from ir.formats.files import load_source
 from ir.host import from_host, to_host
 from ir.specialize import is_concrete, specialize
-from lower.cli.command import STANDARD_INPUT, Command, UsageError, load_model
+from lower.cli import networks, onnx_models
+from lower.cli.command import STANDARD_INPUT, Command, UsageError, model_source
 from lower.cli.inputs import read_input_files
 from lower.cli.outputs import result_writer
 
@@ -40,6 +45,7 @@ def define_engine_flag(flag_values: flags.FlagValues) -> None:
 
 def _define_flags(flag_values: flags.FlagValues) -> None:
     define_engine_flag(flag_values)
+    networks.define_flags(flag_values, has_inputs=True)
     flags.DEFINE_string(
         "output", None, "Write the result to this .json, .npy or .npz file.", short_name="o", flag_values=flag_values
     )
@@ -60,9 +66,7 @@ def _define_flags(flag_values: flags.FlagValues) -> None:
 def _run(arguments: Sequence[str], options: flags.FlagValues) -> None:
     if sum(argument.rpartition("=")[2] == STANDARD_INPUT for argument in arguments) > 1:
         raise UsageError("standard input can be read only once, but `-` is given more often")
-    graph = load_model(arguments[:1])
-    inputs, types = read_input_files(graph, arguments[1:], options.seed)
-    concrete = graph if is_concrete(graph) else specialize(graph, types)
+    concrete, inputs = load_with_inputs(arguments, options)
     if options["check-overflow"].value:
         concrete = ir.with_overflow_checks(concrete)
     write = _writer(concrete.get_output_node().type, options)
@@ -70,6 +74,18 @@ def _run(arguments: Sequence[str], options: flags.FlagValues) -> None:
         write(ir.evaluate(concrete, inputs, key=options.seed))
     else:
         write(_run_xla(concrete, inputs, options.seed))
+
+
+def load_with_inputs(arguments: Sequence[str], options: flags.FlagValues) -> tuple[ir.Graph, list[Any]]:
+    """The model's graph at the sizes of the inputs, and those inputs."""
+    source = model_source(arguments[:1])
+    if networks.is_network(source, options):
+        return networks.load_with_inputs(source, arguments[1:], options)
+    if onnx.recognises(source):
+        return onnx_models.load_with_inputs(source, arguments[1:])
+    graph = load_source(source)
+    inputs, types = read_input_files(graph, arguments[1:], options.seed)
+    return graph if is_concrete(graph) else specialize(graph, types), inputs
 
 
 def _writer(of: ir.Type, options: flags.FlagValues) -> Callable[[Any], None]:

@@ -14,11 +14,12 @@ from ir.formats import text
 from ir.formats.drawing import draw
 from ir.graph import Graph
 from ir.traffic import traffic
-from lower.cli import console
-from lower.cli.command import Command, load_model
+from lower.cli import console, networks
+from lower.cli.command import Command
 
 
 def _define_flags(flag_values: flags.FlagValues) -> None:
+    networks.define_flags(flag_values)
     flags.DEFINE_bool(
         "values", False, "Print large values in full, so that the text loads by itself.", flag_values=flag_values
     )
@@ -28,7 +29,7 @@ def _define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def _show(arguments: Sequence[str], options: flags.FlagValues) -> None:
-    graph = load_model(arguments)
+    graph = networks.load_model(arguments, options)
     if options.format != "text":
         console.emit(draw(graph, options.format))
         return

@@ -1,0 +1,148 @@
+"""Time a graph on both engines, and say after how many runs compiling pays.
+
+MODEL and INPUTS are as for `run`. Without INPUTS, the inputs are random.
+With several sizes for a dimension, as in --size length=5,40,90, it serves a random mix of those instead, and prints
+the median and the 99th percentile of the calls. --buckets pads them to sizes that are compiled ahead.
+"""
+
+import itertools
+import math
+import random
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from absl import flags
+
+import ir
+import lower
+from ir import dimensions
+from ir.rewrite.optimizer import checked_patterns, simplify
+from ir.host import to_host
+from ir.specialize import specialize
+from ir.types import ArrayType
+from ir.values import Value, build_value, from_integers
+from lower.cli import compiling, console, networks
+from lower.cli.command import Command, UsageError
+from lower.cli.commands import run
+
+_SECONDS_PER_ENGINE = 1.0
+
+
+def _define_flags(flag_values: flags.FlagValues) -> None:
+    networks.define_flags(flag_values, has_inputs=True)
+    flags.DEFINE_multi_string("shape", None, "Without INPUTS, the shape of an input of NN YAML or ONNX.", flag_values=flag_values)
+    compiling.define_flags(flag_values)
+    compiling.define_size_flag(flag_values)
+    about = "The sizes to pad a dimension to, such as length=32,128."
+    flags.DEFINE_multi_string("buckets", [], about, flag_values=flag_values)
+    flags.DEFINE_integer("pad-value", None, "What --buckets pads with.", flag_values=flag_values)
+    flags.DEFINE_integer("calls", 200, "The most calls to time.", lower_bound=1, flag_values=flag_values)
+    flags.DEFINE_integer("seed", 0, "Seed the inputs and the draws.", 0, 2**63, flag_values=flag_values)
+
+
+def _bench(arguments: Sequence[str], options: flags.FlagValues) -> None:
+    start = time.perf_counter()
+    if len(arguments) > 1:
+        if options.size or options.buckets:
+            raise UsageError("the inputs set the sizes, so leave out --size and --buckets, or the inputs")
+        graph, inputs, declared = run.load_with_inputs(arguments, options)
+        load_time = time.perf_counter() - start
+    else:
+        declared = networks.load_model(arguments, options)
+        load_time = time.perf_counter() - start
+        sizes = compiling.read_sizes(declared, options.size, "size")
+        mix = [dict(zip(sizes, chosen, strict=True)) for chosen in itertools.product(*sizes.values())]
+        if len(mix) > 1 or options.buckets:
+            with run.interruptible():
+                return _serve(declared, mix, options)
+        types = compiling.input_types(declared, mix[0])
+        graph, inputs = specialize(declared, types), _random_inputs(types, options.seed)
+    with run.interruptible():
+        _compare_engines(graph, inputs, load_time, compiling.compile_options(declared, options), options)
+
+
+def _compare_engines(
+    graph: ir.Graph, inputs: list[Any], load_time: float, settings: dict[str, Any], options: flags.FlagValues
+) -> None:
+    optimized, optimize_time = _timed(lambda: simplify(graph, checked_patterns(ir.default_patterns(), False), False))
+    function = lower.compile(optimized, optimize=False, **settings)
+    _, compile_time = _timed(function.warmup)
+    compiled = _median(partial(_wait_for, function, inputs, options.seed), options.calls)
+    interpreted = _median(lambda: ir.evaluate(graph, inputs, key=options.seed), options.calls)
+    rows = [
+        ("", "xla", "reference"),
+        ("load", _duration(load_time), _duration(load_time)),
+        ("optimise", _duration(optimize_time), "-"),
+        ("compile", _duration(compile_time), "-"),
+        ("run", _duration(compiled), _duration(interpreted)),
+    ]
+    console.emit("".join(f"{label:10}{ours:>12}{reference:>12}\n" for label, ours, reference in rows))
+    if compiled < interpreted:
+        runs = math.ceil((optimize_time + compile_time) / (interpreted - compiled))
+        console.emit(f"compiling pays after {runs:,} run{'s' * (runs != 1)}\n")
+    else:
+        console.emit("compiling never pays here: the reference interpreter is as fast\n")
+
+
+def _serve(graph: ir.Graph, mix: list[dict[str, int]], options: flags.FlagValues) -> None:
+    settings = compiling.compile_options(graph, options)
+    buckets = compiling.read_sizes(graph, options.buckets, "buckets")
+    if buckets:
+        settings |= {"buckets": buckets, "pad_values": getattr(options, "pad-value")}
+    function = lower.compile(graph, **settings)
+    types = [compiling.input_types(graph, sizes) for sizes in mix]
+    if buckets:
+        others = {name: [1] for name in dimensions.dimension_names([node.type for node in graph.inputs])}
+        others |= {name: sorted({sizes[name] for sizes in mix}) for name in mix[0]}
+        _, elapsed = _timed(lambda: function.warmup(**{n: s for n, s in others.items() if n not in buckets}))
+        console.emit(f"warm-up {_duration(elapsed)}\n")
+    requests = random.Random(options.seed).choices([_random_inputs(each, options.seed) for each in types], k=options.calls)
+    times = [_timed(partial(_wait_for, function, each, options.seed))[1] for each in requests]
+    median, slow = np.percentile(times, [50, 99], method="higher")
+    console.emit(
+        f"{len(times)} calls of {len(mix)} sizes: median {_duration(median)}, 99th percentile {_duration(slow)},"
+        f" slowest {_duration(max(times))}\n"
+    )
+
+
+def _random_inputs(types: Sequence[ir.Type], seed: int) -> list[Any]:
+    """Integers are 0 or 1, so that they serve as indices and as masks."""
+    generator = np.random.default_rng(seed)
+
+    def make_leaf(leaf: ArrayType) -> Value:
+        shape = dimensions.sizes(leaf.shape)
+        if leaf.scalar.is_float:
+            return generator.standard_normal(shape).astype(leaf.scalar.dtype)
+        numbers = generator.integers(0, 2, shape)
+        return from_integers(numbers, leaf.scalar) if leaf.scalar.bits == 128 else numbers.astype(leaf.scalar.dtype)
+
+    return [to_host(build_value(each, make_leaf), each) for each in types]
+
+
+def _wait_for(function: Callable[..., Any], inputs: Sequence[Any], seed: int) -> None:
+    import jax
+
+    jax.block_until_ready(function(*inputs, key=seed))
+
+
+def _timed(call: Callable[[], Any]) -> tuple[Any, float]:
+    start = time.perf_counter()
+    return call(), time.perf_counter() - start
+
+
+def _median(call: Callable[[], Any], most_calls: int) -> float:
+    times = [_timed(call)[1]]
+    while len(times) < most_calls and sum(times) < _SECONDS_PER_ENGINE:
+        times.append(_timed(call)[1])
+    return statistics.median(times)
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
+
+
+COMMAND = Command("bench", "MODEL [INPUTS...]", __doc__ or "bench", _bench, _define_flags)
