@@ -149,7 +149,7 @@ class JaxBackend(Backend):
         def run(*values: Array, key: Any = None) -> tuple[Array, ...]:
             with jax.enable_x64(True):
                 results = jitted(*values)
-            return tuple(map(np.array, map(memoryview, results) if is_on_host else results))
+            return tuple([np.array(memoryview(result) if is_on_host else result) for result in results])
 
         return run
 

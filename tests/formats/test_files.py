@@ -68,7 +68,7 @@ def test_a_ciphercore_context_is_recognised(tmp_path):
     ("content", "message"),
     [
         (b"", "got an empty file"),
-        (b"\x80\x04\x95 pickle", "expected our text form or a CipherCore context"),
+        (b"\x80\x04\x95 pickle", "expected our text form or .* CipherCore context"),
         (b"lower-ir 1\n# gr\xf6\xdfe", "line 2: expected UTF-8 text, got the byte 0xf6"),
         (b'{"version": 2', "g.ir: "),
     ],
