@@ -79,6 +79,11 @@ def element_count(of: Type) -> int:
     return sum(math.prod(sizes(leaf.shape)) for leaf in of.leaves())
 
 
+def dimension_names(types: Sequence[Type]) -> list[str]:
+    dims = (dim for each in types for leaf in each.leaves() for dim in leaf.shape)
+    return list(dict.fromkeys(dim for dim in dims if isinstance(dim, str)))
+
+
 def normalize_axis(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise GraphError(f"axis {axis} is out of range for rank {rank}")

@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from ir.dimensions import bind, size
+from ir.dimensions import bind, dimension_names, size
 from ir.errors import GraphError, InputError, UnsupportedError, brief, suggest
 from ir.host import from_host, is_traced, read_value, to_host
 from ir.types import ArrayType, Dim, Shape, Type
@@ -19,11 +19,6 @@ def as_sizes(given: Any, what: str) -> list[int]:
     if not sizes or not all(isinstance(each, int | np.integer) and each >= 0 for each in sizes):
         raise InputError(f"{what}: expected a size or a list of sizes, got {brief(given)}")
     return sorted(map(int, sizes))
-
-
-def dimension_names(types: Sequence[Type]) -> list[str]:
-    dims = (dim for each in types for leaf in each.leaves() for dim in leaf.shape)
-    return list(dict.fromkeys(dim for dim in dims if isinstance(dim, str)))
 
 
 class Buckets:

@@ -12,12 +12,13 @@ import jax.numpy as jnp
 
 from ir.arguments import order_arguments, read_inputs
 from ir.context import Context, runnable_graph
-from ir.dimensions import substitute
+from ir.dimensions import dimension_names, substitute
 from ir.errors import GraphError, InputError, UnsupportedError, brief, suggest
 from ir.formats.storage import FilePath
 from ir.graph import Graph
 from ir.host import read_value, to_host
 from ir.narrowing import narrow
+from ir.precision import to_half
 from ir.registry.operation import Effect
 from ir.rewrite.optimizer import simplify
 from ir.rewrite.pattern import Pattern
@@ -27,7 +28,7 @@ from ir.values import TypedValue, Value, map_arrays
 from lower import status as statuses
 from lower import x64
 from lower.arguments import placeholder, read_key, signature
-from lower.buckets import Buckets, as_sizes, dimension_names
+from lower.buckets import Buckets, as_sizes
 from lower.executables import Executable
 from lower.options import Checks, Options, Precision
 from lower.parameters import Parameters
@@ -54,13 +55,14 @@ def compile(
     device: Any = None,
     checks: Checks = "raise",
     precision: Precision = "highest",
+    dtype: str | ScalarType | None = None,
     x32: bool = False,
     optimize: bool = True,
     patterns: Iterable[Pattern] | None = None,
     fast_math: bool = False,
     cache: bool | FilePath = False,
     mesh: Any = None,
-    shardings: Mapping[str, Any] | None = None,
+    shardings: Mapping[Any, Any] | None = None,
     donate: Iterable[str | int] = (),
     buckets: Mapping[str, Sequence[int]] | None = None,
     pad_values: Any = None,
@@ -74,13 +76,14 @@ def compile(
             `raise_if_failed`, and uses no callback, as a caller's `jax.export` or sharded program needs.
             "off" drops the checks.
         precision: of float products on accelerators: "highest", "high" or "default".
+        dtype: "bf16" or "f16" runs products, and the arithmetic between them, in half precision.
         x32: narrows the graph's 64-bit types to 32 bits, so that it runs under a transform with x64 off.
         optimize: rewrites the graph first, as `ir.optimize` does.
         patterns: run before the default ones of their priority, and in place of any of their name.
         fast_math: also runs the rewrites that change the rounding of floats.
         cache: True, or a folder, to keep the programs of direct calls on disk for later processes.
         mesh: a `jax.sharding.Mesh` to run on.
-        shardings: `PartitionSpec`s on the mesh, by input or parameter name. The others are replicated.
+        shardings: `PartitionSpec`s, by parameter name, or by input name or position. The others are replicated.
         donate: inputs, by name or position, whose device memory a direct call may reuse. They are then deleted.
         buckets: sizes by dimension name. Inputs are padded to the next one, and results are trimmed.
         pad_values: what to pad with: one number, or a dict of them by input name.
@@ -90,6 +93,7 @@ def compile(
         device=device,
         checks=checks,
         precision=precision,
+        dtype=dtype,
         x32=x32,
         optimize=optimize,
         patterns=patterns,
@@ -164,10 +168,13 @@ class Compiled:
 
     def lower(self, /, *inputs: Any, **named: Any) -> jax.stages.Lowered:
         """JAX's lowering for these inputs, each a value or a type. Its `compile()` has cost and memory analyses."""
-        return self._stage(inputs, named, lambda graph, traced: traced.lower())
+        return self._stage(inputs, named, lambda traced: traced.lower())
 
-    def _stage(self, inputs: Sequence[Any], named: Mapping[str, Any], take: Callable[[Graph, Any], Any]) -> Any:
-        """Gives `take` the optimised graph and JAX's trace of it."""
+    def jaxpr(self, /, *inputs: Any, **named: Any) -> Any:
+        """The jaxpr of a direct call with these inputs, each a value or a type."""
+        return self._stage(inputs, named, lambda traced: traced.jaxpr)
+
+    def _stage(self, inputs: Sequence[Any], named: Mapping[str, Any], take: Callable[[jax.stages.Traced], Any]) -> Any:
         types = []
         for position, (node, given) in enumerate(
             zip(self.graph.inputs, order_arguments(self.graph, inputs, named), strict=True)
@@ -177,7 +184,7 @@ class Compiled:
         self._bindings(types)
         entry = self._entry(tuple(types), is_expected=True)
         with self._ahead_of_time(entry, types) as (executable, arguments):
-            return take(entry.program.graph, executable.jitted.trace(*arguments))
+            return take(executable.jitted.trace(*arguments))
 
     def _bindings(self, types: Sequence[Type]) -> dict[str, Dim]:
         try:
@@ -243,13 +250,12 @@ class Compiled:
     def _places(self, arguments: tuple[Any, ...]) -> Any:
         """Where each array of an executable's arguments goes."""
         if (sharding := self._options.sharding) is None:
-            device = self._options.device
-            return jax.tree.map(lambda _: device and jax.sharding.SingleDeviceSharding(device), arguments)
+            return jax.tree.map(lambda _: self._on_our_device, arguments)
         parameters, constants, key, *inputs = arguments
         return (
             {name: sharding.of_named(name, value) for name, value in parameters.items()},
             *sharding.of_named(None, (constants, key)),
-            *map(sharding.of_named, self._input_names, inputs),
+            *map(sharding.of_named, self._input_names, inputs, range(len(inputs))),
         )
 
     @contextlib.contextmanager
@@ -315,9 +321,15 @@ class Compiled:
             graph = self.graph if self._is_concrete else specialize(self.graph, types)
             if options.patterns is not None:
                 graph = simplify(graph, options.patterns, options.fast_math)
+            if options.dtype is not None:
+                graph = to_half(graph, options.dtype)
         checks = None if options.checks == "off" else self._checks
         program = Program(graph, options.precision, checks, options.sharding)
         return _Entry(program, list(map(self._place, program.large_constants)), graph.get_output_node().type, {})
+
+    @functools.cached_property
+    def _on_our_device(self) -> jax.sharding.Sharding:
+        return x64.to_device(0, self._options.device).sharding
 
     @functools.cached_property
     def _is_concrete(self) -> bool:

@@ -35,11 +35,14 @@ class Program:
     ) -> tuple[Value, Array | None]:
         """The output and the status, which is None without checks. Inputs come as users hold them."""
         by_id = {id(stored): value for stored, value in zip(self.large_constants, constants, strict=True)}
-        lowering = Lowering(self._precision, self._checks, by_id, self._sharding)
+        lowering = Lowering(self.graph, self._precision, self._checks, by_id, self._sharding)
         walk = JaxWalk(lowering, key, None)
         values = [from_host(given, node.type) for given, node in zip(inputs, self.graph.inputs, strict=True)]
+        if (sharding := self._sharding) is not None:
+            parameters = {name: sharding.constrained(name, value) for name, value in parameters.items()}
+            values = [sharding.constrained(node.name, values[i], i) for i, node in enumerate(self.graph.inputs)]
         try:
-            result = walk.run(self.graph, values, parameters, self._sharding and self._sharding.constrain)
+            result = walk.run(self.graph, values, parameters)
         except RecursionError:
             raise UnsupportedError(
                 f"{self.graph.describe()} nests its subgraphs too deeply to lower; inline some calls,"

@@ -16,7 +16,7 @@ from ir.values import Array, Value
 
 
 class Sharding:
-    """A mesh, and how named inputs and parameters lie on it. All others are replicated."""
+    """A mesh, and how some inputs and parameters lie on it. All others are replicated."""
 
     def __init__(self, mesh: Any, shardings: Any) -> None:
         if not isinstance(shardings, Mapping):
@@ -35,7 +35,7 @@ class Sharding:
             node = next(node for node in graph.get_nodes() if Effect.ORDERED in node.effects)
             raise UnsupportedError(f"{node.describe()} prints or has state, which has no order on several devices")
         known = [node.name for node in (*graph.inputs, *graph.parameter_nodes) if node.name is not None]
-        for name in self.specs.keys() - known:
+        for name in self.specs.keys() - {*known, *range(len(graph.inputs))}:
             raise InputError(f"shardings: there is no input or parameter {brief(name)}{suggest(name, known)}")
 
     def of(self, array: Array, spec: PartitionSpec, where: str) -> NamedSharding:
@@ -53,23 +53,29 @@ class Sharding:
             raise InputError(f"{where}: the mesh has no axis {axis!r}{suggest(axis, self.mesh.shape)}")
         return math.prod(self.mesh.shape[axis] for axis in axes)
 
-    def of_named(self, name: str | None, value: Any) -> Any:
+    def spec(self, name: str | None, position: int | None = None) -> PartitionSpec | None:
+        """What is stated for a parameter, or for an input by its name or its position."""
+        return self.specs.get(name, self.specs.get(position))
+
+    def of_named(self, name: str | None, value: Any, position: int | None = None) -> Any:
         """The sharding of each array of an input or a parameter."""
-        spec = self.specs.get(name, PartitionSpec())
-        return jax.tree.map(lambda array: self.of(array, spec, f"the sharding of {name!r}"), value)
+        spec = self.spec(name, position) or PartitionSpec()
+        where = f"the sharding of {f'input {position}' if name is None else repr(name)}"
+        return jax.tree.map(lambda array: self.of(array, spec, where), value)
 
-    def constrain(self, node: Node, value: Value) -> Value:
-        """An observer for the walk, which makes the shardings hold under a caller's transform too."""
-        if node.op not in ("Input", "Parameter") or node.name not in self.specs:
+    def constrained(self, name: str | None, value: Value, position: int | None = None) -> Value:
+        """Makes a stated sharding hold under a caller's transform too."""
+        if self.spec(name, position) is None:
             return value
-        return lax.with_sharding_constraint(value, self.of_named(node.name, value))
+        return lax.with_sharding_constraint(value, self.of_named(name, value, position))
 
-    def leading_axes(self, node: Node) -> Any:
+    def leading_axes(self, node: Node, root: Graph) -> Any:
         """The mesh axes that are stated to divide a node's first axis, or None."""
         if node.op == "WithSharding":
             return next(iter(node.attrs["axes"]), None)
-        is_named = node.op in ("Input", "Parameter") and node.name in self.specs
-        return next(iter(self.specs[node.name]), None) if is_named else None
+        if node.graph is not root or node.op not in ("Input", "Parameter"):
+            return None
+        return next(iter(self.spec(node.name, root.inputs.index(node) if node.op == "Input" else None) or ()), None)
 
 
 def _as_spec(given: Any, name: Any) -> PartitionSpec:

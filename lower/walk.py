@@ -38,6 +38,7 @@ _MAX_INLINED_BODY = 32
 class Lowering:
     """What all walks share while one program is traced."""
 
+    root: Graph
     precision: lax.Precision
     checks: CheckTable | None
     """None when checks are off."""
@@ -100,9 +101,9 @@ class JaxWalk(Walk):
     def apply(self, node: Node, operands: list[Value]) -> Value:
         if node.type.widest >= 64 and not x64.is_enabled():
             raise x64.refusal(self.where(), node.type)
-        if node.name is None:
+        if node.name is None and not node.origin:
             return super().apply(node, operands)
-        with jax.named_scope(node.name):
+        with jax.named_scope(node.name or f"{node.op} at {node.origin}"):  # What XLA's profiles show.
             return super().apply(node, operands)
 
     def call(self, graph: Graph, inputs: Sequence[Value], composite: Node | None = None) -> Value:

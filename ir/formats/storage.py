@@ -96,7 +96,7 @@ def write_file(path: FilePath, data: bytes) -> None:
     """Replaces a file in one step, so that a failure leaves the old one whole. Follows symbolic links."""
     path = as_path(path)
     try:
-        if path.exists() and not path.is_file():  # A device or a pipe must be written to, not replaced.
+        if path.is_char_device() or path.is_fifo() or path.is_block_device():  # A device or a pipe must be written to, not replaced.
             path.write_bytes(data)
         else:
             _replace(Path(os.path.realpath(path)), data)
@@ -105,13 +105,15 @@ def write_file(path: FilePath, data: bytes) -> None:
 
 
 def _replace(path: Path, data: bytes) -> None:
-    if path.exists() and not os.access(path, os.W_OK):
-        raise PermissionError("the file is read-only")
+    mode = None
+    # Opening it refuses a read-only file, and does not race with other writers as asking whether it exists would.
+    with contextlib.suppress(FileNotFoundError), open(path, "r+b") as old:
+        mode = stat.S_IMODE(os.fstat(old.fileno()).st_mode)
     temporary = path.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
         with open(temporary, "xb") as stream:
-            if path.exists():
-                os.chmod(temporary, stat.S_IMODE(path.stat().st_mode))
+            if mode is not None:
+                os.chmod(temporary, mode)
             stream.write(data)
             stream.flush()
             os.fsync(stream.fileno())

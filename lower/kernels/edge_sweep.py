@@ -53,7 +53,7 @@ def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, sweep: Sweep, str
 
     ties = None
     if sweep.combine != "add":
-        sweep, operands, ties = _over_extremes(sweep, operands, edges, result)
+        sweep, operands, ties = over_extremes(sweep, operands, edges, result)
     terms = []
     for position, tangent in moving:
         function, places = _derivative(sweep.function, position), (*sweep.places, sweep.places[position])
@@ -62,7 +62,7 @@ def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, sweep: Sweep, str
     return result, total if ties is None else total / jnp.maximum(ties, 1).astype(total.dtype)
 
 
-def _over_extremes(sweep: Sweep, operands: list[Array], edges: Edges, peaks: Array) -> tuple[Sweep, list[Array], Array]:
+def over_extremes(sweep: Sweep, operands: list[Array], edges: Edges, peaks: Array) -> tuple[Sweep, list[Array], Array]:
     """The sweep that sums the messages which equal their row's extreme, its operands, and how many there are."""
 
     def is_extreme(*rows: Array) -> Array:

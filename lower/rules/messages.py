@@ -1,22 +1,26 @@
 """Message passing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ir.node import Node
 from ir.ops import messages as ops
 from ir.ops.edge_op import MessageOp, checked_operands
 from ir.ops.edges import Edges
 from ir.values import Array, Value
 from lower.kernels.edge_loops import Sweep
+from lower.kernels.edge_shards import sweep_shards
 from lower.kernels.edge_sweep import sweep_edges
 from lower.rules.arithmetic import wrapping
 from lower.walk import JaxWalk
 
+Runner = Callable[[Sweep, Sequence[Array], Edges], Array]
 Functions = dict[str | None, Callable[..., Array]]
 
 
@@ -35,32 +39,41 @@ _ON_INTEGERS: Functions = _ON_FLOATS | {"div": lax.div} | {name: wrapping(functi
 
 def _lowering(walk: JaxWalk, *operands: Value, message_op: MessageOp | None = None, **_: Any) -> Array:
     op, features, edges = checked_operands(walk, operands)
+    run = _runner(walk, walk.node.operands[len(op.places)])
     edges = edges._replace(source=_as_index(edges.source), target=_as_index(edges.target))
     scalar = walk.type.scalar
     function = (_ON_FLOATS if scalar.is_float else _ON_INTEGERS)[message_op]
     sweep = Sweep(function, op.places, op.into, walk.type.shape, scalar.dtype)
     if op.into == "edge":
-        return sweep_edges(sweep, features, edges)
+        return run(sweep, features, edges)
 
     reduce_op = op.reduce_op(walk.node)
     if reduce_op == "max" or reduce_op == "min":
-        extremes = sweep_edges(replace(sweep, dtype=sweep.working_dtype, combine=reduce_op), features, edges)
-        return jnp.where(_degrees(sweep, edges) > 0, extremes, 0).astype(scalar.dtype)
+        extremes = run(replace(sweep, dtype=sweep.working_dtype, combine=reduce_op), features, edges)
+        return jnp.where(_degrees(run, sweep, edges) > 0, extremes, 0).astype(scalar.dtype)
     accumulator = sweep.working_dtype if scalar.is_float else np.dtype(f"uint{scalar.bits}")
-    totals = sweep_edges(replace(sweep, dtype=accumulator), features, edges).astype(sweep.working_dtype)
+    totals = run(replace(sweep, dtype=accumulator), features, edges).astype(sweep.working_dtype)
     if reduce_op == "mean":
-        totals = lax.div(totals, jnp.maximum(_degrees(sweep, edges), 1).astype(totals.dtype))
+        totals = lax.div(totals, jnp.maximum(_degrees(run, sweep, edges), 1).astype(totals.dtype))
     return totals.astype(scalar.dtype)
+
+
+def _runner(walk: JaxWalk, indices: Node) -> Runner:
+    """Where the indices are stated to be sharded, each device takes its own edges."""
+    sharding = walk.lowering.sharding
+    if sharding is None or (axes := sharding.leading_axes(indices, walk.lowering.prepared(walk.lowering.root))) is None:
+        return sweep_edges
+    return partial(sweep_shards, mesh=sharding.mesh, axes=axes)
 
 
 def _as_index(index: Array | None) -> Any:
     return index if index is None else index.astype(np.int64 if index.dtype.itemsize == 8 else np.int32)
 
 
-def _degrees(sweep: Sweep, edges: Edges) -> Array:
+def _degrees(run: Runner, sweep: Sweep, edges: Edges) -> Array:
     """How many messages each row gets, in a shape that broadcasts against the result."""
     shape = (sweep.shape[0], *[1] * (len(sweep.shape) - 1))
-    return sweep_edges(Sweep(_one, (), "target", shape, np.dtype(np.int32)), [], edges)
+    return run(Sweep(_one, (), "target", shape, np.dtype(np.int32)), [], edges)
 
 
 def _one() -> Array:

@@ -20,8 +20,8 @@ from absl import flags
 import ir
 import lower
 from ir import dimensions
-from ir.rewrite.optimizer import checked_patterns, simplify
 from ir.host import to_host
+from ir.rewrite.optimizer import checked_patterns, simplify
 from ir.specialize import specialize
 from ir.types import ArrayType
 from ir.values import Value, build_value, from_integers
@@ -34,7 +34,9 @@ _SECONDS_PER_ENGINE = 1.0
 
 def _define_flags(flag_values: flags.FlagValues) -> None:
     networks.define_flags(flag_values, has_inputs=True)
-    flags.DEFINE_multi_string("shape", None, "Without INPUTS, the shape of an input of NN YAML or ONNX.", flag_values=flag_values)
+    flags.DEFINE_multi_string(
+        "shape", None, "Without INPUTS, the shape of an input of NN YAML or ONNX.", flag_values=flag_values
+    )
     compiling.define_flags(flag_values)
     compiling.define_size_flag(flag_values)
     about = "The sizes to pad a dimension to, such as length=32,128."
@@ -100,7 +102,9 @@ def _serve(graph: ir.Graph, mix: list[dict[str, int]], options: flags.FlagValues
         others |= {name: sorted({sizes[name] for sizes in mix}) for name in mix[0]}
         _, elapsed = _timed(lambda: function.warmup(**{n: s for n, s in others.items() if n not in buckets}))
         console.emit(f"warm-up {_duration(elapsed)}\n")
-    requests = random.Random(options.seed).choices([_random_inputs(each, options.seed) for each in types], k=options.calls)
+    requests = random.Random(options.seed).choices(
+        [_random_inputs(each, options.seed) for each in types], k=options.calls
+    )
     times = [_timed(partial(_wait_for, function, each, options.seed))[1] for each in requests]
     median, slow = np.percentile(times, [50, 99], method="higher")
     console.emit(

@@ -1,6 +1,6 @@
 """Run a graph and print its result as a CipherCore TypedValue.
 
-MODEL is a graph in the text form, a CipherCore context, an ONNX model or NN YAML.
+MODEL is a graph in the text form, a CipherCore context, an ONNX model, NN YAML or an artifact.
 Each of INPUTS is one of:
 
   FILE        a JSON list with a value per input, a JSON object or an .npz archive with values
@@ -27,7 +27,8 @@ from ir.formats import onnx
 from ir.formats.files import load_source
 from ir.host import from_host, to_host
 from ir.specialize import is_concrete, specialize
-from lower.cli import networks, onnx_models
+from lower.artifacts import archive
+from lower.cli import artifacts, compiling, networks, onnx_models
 from lower.cli.command import STANDARD_INPUT, Command, UsageError, model_source
 from lower.cli.inputs import read_input_files
 from lower.cli.outputs import result_writer
@@ -46,6 +47,8 @@ def define_engine_flag(flag_values: flags.FlagValues) -> None:
 def _define_flags(flag_values: flags.FlagValues) -> None:
     define_engine_flag(flag_values)
     networks.define_flags(flag_values, has_inputs=True)
+    compiling.define_flags(flag_values)
+    flags.DEFINE_bool("cache", True, "Keep compiled programs on disk; --nocache does not.", flag_values=flag_values)
     flags.DEFINE_string(
         "output", None, "Write the result to this .json, .npy or .npz file.", short_name="o", flag_values=flag_values
     )
@@ -66,26 +69,32 @@ def _define_flags(flag_values: flags.FlagValues) -> None:
 def _run(arguments: Sequence[str], options: flags.FlagValues) -> None:
     if sum(argument.rpartition("=")[2] == STANDARD_INPUT for argument in arguments) > 1:
         raise UsageError("standard input can be read only once, but `-` is given more often")
-    concrete, inputs = load_with_inputs(arguments, options)
+    concrete, inputs, declared = load_with_inputs(arguments, options)
     if options["check-overflow"].value:
         concrete = ir.with_overflow_checks(concrete)
     write = _writer(concrete.get_output_node().type, options)
     if options.engine == "reference":
+        if options.device not in (None, "cpu") or options.shard is not None:
+            raise UsageError("the reference engine runs on one CPU, so it takes neither --device nor --shard")
         write(ir.evaluate(concrete, inputs, key=options.seed))
     else:
-        write(_run_xla(concrete, inputs, options.seed))
+        write(_run_xla(concrete, inputs, declared, options))
 
 
-def load_with_inputs(arguments: Sequence[str], options: flags.FlagValues) -> tuple[ir.Graph, list[Any]]:
-    """The model's graph at the sizes of the inputs, and those inputs."""
+def load_with_inputs(arguments: Sequence[str], options: flags.FlagValues) -> tuple[ir.Graph, list[Any], ir.Graph]:
+    """The model's graph at the sizes of the inputs, those inputs, and the graph with any named dimensions."""
     source = model_source(arguments[:1])
     if networks.is_network(source, options):
-        return networks.load_with_inputs(source, arguments[1:], options)
-    if onnx.recognises(source):
-        return onnx_models.load_with_inputs(source, arguments[1:])
-    graph = load_source(source)
-    inputs, types = read_input_files(graph, arguments[1:], options.seed)
-    return graph if is_concrete(graph) else specialize(graph, types), inputs
+        graph, inputs = networks.load_with_inputs(source, arguments[1:], options)
+    elif archive.recognises(source):
+        return artifacts.load_with_inputs(source, arguments[1:], options)
+    elif onnx.recognises(source):
+        graph, inputs = onnx_models.load_with_inputs(source, arguments[1:])
+    else:
+        graph = load_source(source)
+        inputs, types = read_input_files(graph, arguments[1:], options.seed)
+        return graph if is_concrete(graph) else specialize(graph, types), inputs, graph
+    return graph, inputs, graph
 
 
 def _writer(of: ir.Type, options: flags.FlagValues) -> Callable[[Any], None]:
@@ -96,11 +105,12 @@ def _writer(of: ir.Type, options: flags.FlagValues) -> Callable[[Any], None]:
     return lambda result: write(to_host(shares.reveal(from_host(result, of)), plain))
 
 
-def _run_xla(graph: ir.Graph, inputs: Sequence[Any], seed: int | None) -> Any:
+def _run_xla(graph: ir.Graph, inputs: Sequence[Any], declared: ir.Graph, options: flags.FlagValues) -> Any:
     with interruptible():
         import jax
 
-        return jax.device_get(lower.compile(graph)(*inputs, key=seed))
+        function = lower.compile(graph, cache=options.cache, **compiling.compile_options(declared, options))
+        return jax.device_get(function(*inputs, key=options.seed))
 
 
 @contextlib.contextmanager

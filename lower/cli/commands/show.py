@@ -9,17 +9,24 @@ from collections.abc import Sequence
 
 from absl import flags
 
+import lower
 from ir.errors import UnsupportedError, count
 from ir.formats import text
 from ir.formats.drawing import draw
 from ir.graph import Graph
+from ir.rewrite.optimizer import optimize
+from ir.specialize import specialize
 from ir.traffic import traffic
-from lower.cli import console, networks
-from lower.cli.command import Command
+from lower.cli import compiling, console, networks
+from lower.cli.command import Command, UsageError
+from lower.cli.commands.run import interruptible
 
 
 def _define_flags(flag_values: flags.FlagValues) -> None:
     networks.define_flags(flag_values)
+    compiling.define_size_flag(flag_values)
+    stages = ["ir", "optimized", "jaxpr", "stablehlo", "hlo"]
+    flags.DEFINE_enum("stage", "ir", stages, f"How far to compile it: {', '.join(stages)}.", flag_values=flag_values)
     flags.DEFINE_bool(
         "values", False, "Print large values in full, so that the text loads by itself.", flag_values=flag_values
     )
@@ -30,11 +37,32 @@ def _define_flags(flag_values: flags.FlagValues) -> None:
 
 def _show(arguments: Sequence[str], options: flags.FlagValues) -> None:
     graph = networks.load_model(arguments, options)
+    if options.stage != "ir" or options.size:
+        sizes = compiling.read_sizes(graph, options.size, "size")
+        if any(len(given) > 1 for given in sizes.values()):
+            raise UsageError("--size takes one size for each dimension here")
+        graph = specialize(graph, compiling.input_types(graph, {name: given[0] for name, given in sizes.items()}))
+    if options.stage == "optimized":
+        graph = optimize(graph).graph
+    elif options.stage != "ir":
+        if options.format != "text" or options["values"].value:
+            raise UsageError(f"--stage={options.stage} is no graph of ours, so it takes neither --format nor --values")
+        console.emit(_lowered_text(graph, options.stage).rstrip() + "\n")
+        return
     if options.format != "text":
         console.emit(draw(graph, options.format))
         return
     console.emit(text.dumps(graph) if options["values"].value else text.render(graph))
     console.emit("".join(f"# {line}\n" for line in _describe_traffic(graph)))
+
+
+def _lowered_text(graph: Graph, stage: str) -> str:
+    function, types = lower.compile(graph), [node.type for node in graph.inputs]
+    if stage == "jaxpr":
+        return str(function.jaxpr(*types))
+    with interruptible():
+        lowered = function.lower(*types)
+        return str(lowered.as_text() if stage == "stablehlo" else lowered.compile().as_text())
 
 
 def _describe_traffic(graph: Graph) -> list[str]:

@@ -1,0 +1,71 @@
+"""Fences bound the size of XLA's kernels, under transforms too, and change no result."""
+
+import random
+import re
+
+import jax
+import numpy as np
+import pytest
+
+import ir
+import lower
+from ir import f32, ops
+from lower import fences
+from tests.support.random_graphs import random_case
+from tests.support.trees import assert_trees_equal
+
+
+def chain(steps, of=f32[8]):
+    def job(x, y):
+        for _ in range(steps):
+            x = (x * y + y).sin()
+        return x
+
+    return ir.trace(job, of, of)
+
+
+def kernel_sizes(function, *inputs):
+    """The number of sines and cosines in each kernel that has any."""
+    text = jax.jit(function).lower(*inputs).compile().as_text()
+    return [size for block in text.split("\n\n") if (size := len(re.findall(r" (?:co)?sine\(", block)))]
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.vmap, lambda f: jax.grad(lambda x, y: f(x, y).sum())])
+def test_kernels_stay_small(transform):
+    x = np.ones((2, 8) if transform is jax.vmap else 8, np.float32)
+    sizes = kernel_sizes(transform(lower.compile(chain(120))), x, x)
+    assert len(sizes) >= 5 and max(sizes) <= 50
+
+
+def test_a_small_graph_is_one_kernel():
+    x = np.ones(8, np.float32)
+    assert kernel_sizes(lower.compile(chain(30)), x, x) == [30]
+
+
+def test_chains_of_calls_are_fenced_too():
+    body, x = chain(10), np.ones(8, np.float32)
+
+    def job(x, y):
+        for _ in range(12):
+            x = ops.call(body, [x, y])
+        return x
+
+    assert max(kernel_sizes(lower.compile(ir.trace(job, f32[8], f32[8])), x, x)) <= 50
+
+
+def test_like_values_share_a_kernel():
+    def job(y, *xs):
+        for _ in range(100):
+            xs = [(x * y + y).sin() for x in xs]
+        return tuple(xs)
+
+    inputs = [np.ones(8, np.float32)] * 5
+    assert len(kernel_sizes(lower.compile(ir.trace(job, *[f32[8]] * 5)), *inputs)) <= 10
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_fences_anywhere_change_nothing(seed, monkeypatch):
+    for name in "MIN_NODES", "MAX_TREE", "_MAX_SMALL_TREE":
+        monkeypatch.setattr(fences, name, random.Random(seed).randint(1, 3))
+    graph, inputs = random_case(seed, steps=12)
+    assert_trees_equal(lower.compile(graph)(*inputs, key=1), ir.evaluate(graph, inputs, key=1))
