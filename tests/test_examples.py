@@ -11,6 +11,11 @@ from ir.registry.table import scope
 
 ROOT = Path(__file__).parent.parent
 PAGES = [page for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")] if "```python" in page.read_text("utf-8")]
+DOWNLOADING = {"embed_sentences": ["huggingface_hub", "tokenizers"]}
+EXAMPLES = [
+    pytest.param(path, marks=[pytest.mark.slow] * (path.stem in DOWNLOADING))
+    for path in sorted(ROOT.glob("examples/*.py"))
+]
 
 
 @pytest.fixture(autouse=True)
@@ -20,8 +25,10 @@ def _sandbox(tmp_path, monkeypatch):
         yield
 
 
-@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 def test_example(example, capsys, monkeypatch):
+    for module in DOWNLOADING.get(example.stem, ()):
+        pytest.importorskip(module)
     monkeypatch.setattr(sys, "argv", [str(example)])
     runpy.run_path(str(example), run_name="__main__")
     assert capsys.readouterr().out.strip()

@@ -19,7 +19,7 @@ from ir.types import ArrayType, Type
 
 SELU_ALPHA = 1.6732632423543772
 SELU_SCALE = 1.0507009873554805
-_GELU_SATURATES = 10.0
+_GELU_SATURATES = 25.0
 
 
 def _activation(name: str, check: Callable[..., None] | None = None) -> Callable[[Callable[..., Node]], Op]:
@@ -75,7 +75,8 @@ def gelu(a: Node, *, approximate: Literal["none", "tanh"] = "none") -> Node:
     if approximate == "none":
         return a * 0.5 * ((a * math.sqrt(0.5)).erf() + 1)
     inner = _clamped(a, -_GELU_SATURATES, _GELU_SATURATES)  # Or the cube could overflow.
-    return a * 0.5 * ((inner * (inner * inner * 0.044715 + 1) * math.sqrt(2 / math.pi)).tanh() + 1)
+    # `(1 + tanh(u)) / 2` is `sigmoid(2 u)`, which keeps its digits far below 0.
+    return a * (inner * (inner * inner * 0.044715 + 1) * math.sqrt(8 / math.pi)).sigmoid()
 
 
 @_activation("Softplus", _nonzero("beta"))

@@ -14,7 +14,8 @@ from ir.formats.sciml import hdf5_files, yaml_files
 from ir.formats.storage import Source
 from ir.host import read_value
 from ir.values import Array
-from lower.cli import onnx_models
+from lower.artifacts import archive
+from lower.cli import artifacts, onnx_models
 from lower.cli.command import UsageError, model_source, read_argument
 from lower.cli.inputs import Collector
 
@@ -32,7 +33,7 @@ def define_flags(flag_values: flags.FlagValues, *, has_inputs: bool = False) -> 
 
 
 def is_network(source: Source, options: flags.FlagValues) -> bool:
-    if format_of(source).read is sciml.read:
+    if not archive.recognises(source) and format_of(source).read is sciml.read:
         return True
     for name in (name for name in _FLAGS if name in options and options[name].present):
         if name != "shape" or not onnx.recognises(source):
@@ -44,8 +45,13 @@ def is_network(source: Source, options: flags.FlagValues) -> bool:
 
 def load_model(arguments: Sequence[str], options: flags.FlagValues) -> ir.Graph:
     """The graph that the only argument names, in any format."""
-    source = model_source(arguments)
+    return read_model(model_source(arguments), options)
+
+
+def read_model(source: Source, options: flags.FlagValues) -> ir.Graph:
     if not is_network(source, options):
+        if archive.recognises(source):
+            return artifacts.load_model(source)
         if onnx.recognises(source):
             return onnx_models.load_model(source, options.shape or ())
         return format_of(source).read(source)

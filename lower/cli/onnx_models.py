@@ -20,7 +20,9 @@ def load_model(source: Source, shapes: Sequence[str]) -> ir.Graph:
     """The graph at the declared shapes. A size that neither they nor `shapes` settle is 1."""
     model = onnx.open_model(source)
     types, bound = _given_shapes(model, shapes)
-    if open_sizes := [dim or "?" for each in types.values() for dim in each.shape if not is_size(dim) and dim not in bound]:
+    if open_sizes := [
+        dim or "?" for each in types.values() for dim in each.shape if not is_size(dim) and dim not in bound
+    ]:
         console.report(f"taking 1 for {', '.join(dict.fromkeys(map(str, open_sizes)))}; --shape gives other sizes")
     sized = {
         name: each.with_shape(dim if is_size(dim) else bound.get(dim, 1) for dim in each.shape)
@@ -31,7 +33,8 @@ def load_model(source: Source, shapes: Sequence[str]) -> ir.Graph:
 
 def _given_shapes(model: "Model", shapes: Sequence[str]) -> tuple[dict[str, ArrayType], dict[Any, int]]:
     """The inputs' types, and the sizes of named dimensions."""
-    types, bound, waiting = model.declared_types(), {}, list(model.body.inputs)
+    types, waiting = model.declared_types(), list(model.body.inputs)
+    bound: dict[Any, int] = {}
     names = [dim for each in types.values() if each for dim in each.shape if isinstance(dim, str)]
     for text in shapes:
         name, _, listing = text.rpartition("=")
@@ -65,4 +68,6 @@ def load_with_inputs(source: Source, files: Sequence[str]) -> tuple[ir.Graph, li
         values, _ = read_input_files(header, files)
     given = dict(zip(declared, values, strict=True))
     translation = model.translate(given)
-    return translation.graph, [() if value is None else value for name, value in given.items() if name not in translation.static]
+    return translation.graph, [
+        () if value is None else value for name, value in given.items() if name not in translation.static
+    ]

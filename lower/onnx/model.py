@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
+from ir.errors import UnsupportedError
 from ir.formats.onnx import model as onnx_format
 from ir.formats.onnx import signatures
 from ir.formats.onnx.values import tensors_of
@@ -33,6 +34,8 @@ def load(
         operators: ops, or functions of nodes and attributes, by the operator that each supplies: "domain.Name".
         options: those of `lower.compile`.
     """
+    if options.get("buckets") is not None:
+        raise UnsupportedError("buckets need a graph with named dimensions, which an ONNX model lacks; pad the inputs")
     return Model(onnx_format.read_model(model, static_inputs, operators), options)
 
 

@@ -19,13 +19,14 @@ from ir.formats.onnx.resolution import Library, Supplied
 from ir.formats.onnx.scope import Refusals, Scope
 from ir.formats.onnx.structure import Body, Opsets, read_function, read_graph, read_opsets, require_closed
 from ir.formats.onnx.survey import survey
+from ir.formats.onnx.tensors import SCALARS
 from ir.formats.onnx.values import NeedsValues, Tensor, Unknown, Value, layout_of, map_tensors, pack, tensors_of, unpack
 from ir.formats.onnx.weights import Weight, find_weights, gather_stored
 from ir.formats.storage import FilePath, Source, read_file
 from ir.graph import Graph, origin
 from ir.host import store_value
 from ir.node import Node
-from ir.types import TupleType, Type
+from ir.types import ArrayType, TupleType, Type, is_size
 
 MAX_SIGNATURE_ELEMENTS = 1024
 """A larger input joins the signature only if the user says so, since each new value means a compilation."""
@@ -55,6 +56,16 @@ class Model:
         """The types of all inputs, given by name as values or types."""
         declared = self.body.declared
         return tuple([signatures.layout_for(given[name], declared[name], f"input {name!r}") for name in given])
+
+    def declared_types(self) -> dict[str, ArrayType | None]:
+        """With None for an input that is no tensor, or is of unknown rank."""
+        return {name: signatures.declared_type(self.body.declared[name]) for name in self.body.inputs}
+
+    def layout_at(self, name: str, shape: Iterable[int]) -> ArrayType:
+        """The type of a tensor input at this shape."""
+        if (scalar := SCALARS.get(self.body.declared[name].tensor_type.elem_type)) is None:
+            raise InputError(f"the input {name!r} is no tensor of a declared type, so a shape does not describe it")
+        return ArrayType(tuple(shape), scalar)
 
     def translate(self, given: Mapping[str, Any], static: Mapping[str, str] | None = None) -> Translation:
         """Starts again whenever a node turns out to need the value of an input or of a buffer."""
@@ -102,8 +113,12 @@ class Model:
         return values
 
     def weights_graph(self) -> Graph:
-        """A graph that holds the weights and computes nothing."""
+        """A graph that has the inputs and the weights, and computes nothing."""
         graph = Context().create_graph()
+        for name, declared in self.declared_types().items():
+            graph.input(
+                _as_type(declared and declared.with_shape(d if is_size(d) else None for d in declared.shape)), name
+            )
         self._stored_values(graph, {})
         return graph.set_output_node(()).finalize().set_as_main()
 

@@ -102,7 +102,8 @@ def objections(node: OnnxNode, attributes: Mapping[str, Attribute], meaning: Mea
         yield from (f"its function has no attribute {name!r}" for name in attributes if name not in meaning.attributes)
     if not isinstance(meaning, Standard):
         return
-    schema, declared = meaning.schema, meaning.schema.attributes
+    schema: Any = meaning.schema
+    declared = schema.attributes
     inputs, outputs = range(schema.min_input, schema.max_input + 1), range(schema.min_output, schema.max_output + 1)
     _require_counts(node, inputs, outputs)
     for name, each in declared.items():

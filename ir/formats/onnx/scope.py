@@ -153,7 +153,7 @@ class Scope:
                 return item
             return Tensor(item, tuple(parents)) if isinstance(item, Node) else Tensor(np.asarray(item))
 
-        return map_tensors(settle, outputs)  # type: ignore[no-any-return]
+        return map_tensors(settle, outputs)
 
 
 def _fold(nodes: Sequence[Node]) -> dict[Node, Any] | None:

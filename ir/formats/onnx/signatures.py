@@ -40,6 +40,11 @@ def declared_shape(declared: onnx.TypeProto) -> Shape | None:
     return tuple(map(dim_of, tensor.shape.dim)) if tensor.HasField("shape") else None
 
 
+def declared_type(declared: onnx.TypeProto) -> ArrayType | None:
+    shape, scalar = declared_shape(declared), SCALARS.get(declared.tensor_type.elem_type)
+    return None if shape is None or scalar is None else ArrayType(shape, scalar)
+
+
 def describe(declared: onnx.TypeProto) -> str:
     kind = declared.WhichOneof("value")
     if kind in ("sequence_type", "optional_type"):

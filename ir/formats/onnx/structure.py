@@ -162,7 +162,7 @@ def write_attribute(name: str, attribute: Attribute) -> AttributeProto:
         value = onnx.GraphProto.FromString(value.serialized)
     elif attribute.kind == AttributeProto.TENSOR:
         value = onnx.numpy_helper.from_array(value)
-    return onnx.helper.make_attribute(name, value, attr_type=attribute.kind)  # type: ignore[arg-type]
+    return onnx.helper.make_attribute(name, value, attr_type=attribute.kind)
 
 
 def _in_order(nodes: Sequence[OnnxNode], given: set[str]) -> tuple[OnnxNode, ...]:

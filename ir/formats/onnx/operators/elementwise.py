@@ -54,7 +54,7 @@ def _variadic(function: Callable[[Node, Node], Node]) -> Callable[..., Node]:
 
 for _names, _make in ((_UNARY, _unary), (_BINARY, _binary), (_VARIADIC, _variadic)):
     for _operator, _function in _names.items():
-        translates(_operator)(_make(getattr(ops, _function)))  # type: ignore[operator]
+        translates(_operator)(_make(getattr(ops, _function)))
 
 
 @translates("Mean")

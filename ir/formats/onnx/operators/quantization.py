@@ -18,7 +18,7 @@ def _spread(values: Node, x: Node, axis: int, block_size: int) -> Node:
     axis = 0 if rank(x) == 1 else axis_of(x, axis)
     if not block_size:
         require(dims(values) == (dims(x)[axis],), f"{values.type} is not one value for each of axis {axis} of {x.type}")
-        return on_axis(values, axis, rank(x))  # type: ignore[no-any-return]
+        return on_axis(values, axis, rank(x))
     before, (blocks, *after) = dims(values)[:axis], dims(values)[axis:]
     require(blocks == -(-dims(x)[axis] // block_size), f"{values.type} is not for blocks of {block_size} of {x.type}")
     repeated = along(values, axis + 1, None).broadcast_to([*before, blocks, block_size, *after])

@@ -77,4 +77,4 @@ def _overlaps(low: NumpyArray, high: NumpyArray, box: int) -> NumpyArray:
     """Intersection over union of one box with each."""
     shared = np.maximum(np.minimum(high, high[box]) - np.maximum(low, low[box]), 0).prod(-1)
     areas = (high - low).prod(-1)
-    return shared / (areas + areas[box] - shared)  # type: ignore[no-any-return]
+    return shared / (areas + areas[box] - shared)

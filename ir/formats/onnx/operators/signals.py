@@ -38,7 +38,7 @@ def stft(
     if length is None:
         length = dims(signal)[1] if window is None else dims(window)[0]
     require(step > 0 and 0 < length <= dims(signal)[1], f"frames of {length} by {step} do not fit {signal.type}")
-    starts = np.arange(0, dims(signal)[1] - length + 1, step, np.int32)
+    starts = np.arange(0, dims(signal)[1] - length + 1, step, dtype=np.int32)
     frames = signal.gather(starts[:, None] + np.arange(length, dtype=np.int32), 1)
     return dft(frames if window is None else frames * window[:, None], inverse=0, onesided=onesided)
 

@@ -32,7 +32,7 @@ def constant_node(
     given += [np.array(each, np.float32) for each in (value_float, value_floats) if each is not None]
     given += [np.array(each, np.int64) for each in (value_int, value_ints) if each is not None]
     require(len(given) == 1, f"expected exactly one value, got {len(given)}")
-    return given[0]  # type: ignore[no-any-return]
+    return given[0]
 
 
 @translates("ConstantOfShape")
@@ -55,7 +55,7 @@ def range_of(start: Tensor, limit: Tensor, delta: Known, *, stash_type: ElementT
     require_known([start, limit], "the value of 'start' and 'limit'")
     first, last = (known_value(each, "the range").item() for each in (start, limit))
     if start.scalar.is_integer:
-        return np.arange(first, last, step, np.int64).astype(dtype)
+        return np.arange(first, last, step, dtype=np.int64).astype(dtype)
     working = dtype if dtype.itemsize > 2 else scalar_of(stash_type).dtype
     length = max(math.ceil((working.type(last) - working.type(first)) / working.type(step)), 0)
     return (working.type(first) + np.arange(length).astype(working) * working.type(step)).astype(dtype)

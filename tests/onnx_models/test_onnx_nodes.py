@@ -1,0 +1,74 @@
+"""The node tests that come with the onnx package, on XLA. A refusal is allowed, but only so many."""
+
+import functools
+import random
+import re
+import warnings
+
+import numpy as np
+import pytest
+
+import ir
+import lower
+
+onnx = pytest.importorskip("onnx", minversion="1.24")
+
+from onnx.backend.test.loader import load_model_tests  # noqa: E402
+
+NOT_APPLICABLE = [
+    r"test_(bernoulli|training_dropout(?!_zero_ratio))",  # These expect one particular draw.
+    r"test_logsoftmax_small_log_probability_.*_expanded",  # Their own graphs round the answer away.
+]
+# These expect NumPy's rounding error of 1.9e-7 where the answer is 0.
+LOOSER = {"test_dft_inverse": 1e-6, "test_dft_inverse_opset19": 1e-6}
+SLICES = 8
+
+
+@functools.cache
+def cases():
+    with warnings.catch_warnings(action="ignore"):
+        found = load_model_tests(kind="node")
+    return sorted((case for case in found if not re.match("|".join(NOT_APPLICABLE), case.name)), key=lambda c: c.name)
+
+
+def plain(value):
+    if isinstance(value, list | tuple):
+        return list(map(plain, value))
+    if isinstance(value, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(value)
+    return None if value is None else np.asarray(value)
+
+
+def compare(got, wanted, case):
+    if not isinstance(wanted, np.ndarray):
+        assert (got is None) == (wanted is None), case.name
+        for pair in zip(got or (), wanted or (), strict=True):
+            compare(*pair, case)
+        return
+    assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), case.name
+    if wanted.dtype.kind in "biu":
+        np.testing.assert_array_equal(got, wanted, case.name)
+    else:
+        rtol, atol = 2**-6 if wanted.dtype.name == "bfloat16" else case.rtol, LOOSER.get(case.name, case.atol)
+        np.testing.assert_allclose(got.astype(float), wanted.astype(float), rtol, atol, err_msg=case.name)
+
+
+def share_that_runs(chosen):
+    refused = 0
+    for case in chosen:
+        ((inputs, outputs), *_) = case.data_sets
+        try:
+            compare(lower.onnx.backend.prepare(case.model).run(plain(inputs)), plain(outputs), case)
+        except ir.UnsupportedError:
+            refused += 1
+    return 1 - refused / len(chosen)
+
+
+def test_a_sample():
+    assert share_that_runs(random.Random(0).sample(cases(), 100)) > 0.8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("part", range(SLICES))
+def test_all(part):
+    assert share_that_runs(cases()[part::SLICES]) > 0.85
