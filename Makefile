@@ -3,15 +3,22 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# `make test DEVICE=gpu` installs JAX's support for the device, and fails where it is absent.
+DEVICE ?= cpu
+PLATFORM := $(patsubst gpu,cuda,$(DEVICE))
+ON_DEVICE := $(if $(filter cpu,$(DEVICE)),,$(VENV)/.installed-$(PLATFORM))
+export JAX_PLATFORMS := $(if $(ON_DEVICE),$(PLATFORM)$(shell echo ,))cpu
+export XLA_PYTHON_CLIENT_PREALLOCATE := false
+
 .PHONY: demo test test-slow lint bench docs clean
 
 demo: $(VENV)/.installed-base
 	$(BIN)/python examples/demo.py
 
-test: $(VENV)/.installed-test
+test: $(VENV)/.installed-test $(ON_DEVICE)
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
-test-slow: $(VENV)/.installed-test
+test-slow: $(VENV)/.installed-test $(ON_DEVICE)
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal -m slow $(ARGS)
 
 lint: $(VENV)/.installed-lint
@@ -19,7 +26,7 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(VENV)/.installed-bench
+bench: $(VENV)/.installed-bench $(ON_DEVICE)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 docs: $(VENV)/.installed-base

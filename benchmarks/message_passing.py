@@ -14,7 +14,7 @@ import numpy as np
 
 import ir
 import lower
-from benchmarks.harness import Figure, Peer, Race, Row
+from benchmarks.harness import LEVEL, Figure, Peer, Race, Row
 from lower import geometric
 
 # A peer that is not installed is left out.
@@ -27,8 +27,6 @@ with contextlib.suppress(ImportError):
 
 NODES, EDGES, FEATURES = 170_000, 1_200_000, 64
 CONSTANT_EDGES = 10_000_000
-# The speed-up that counts as a draw, given the noise of a timing.
-LEVEL = 0.9
 
 Call = Callable[[], Any]
 

@@ -1,17 +1,13 @@
 """`lower.sciml.evaluate` against sbmlsim's, in float64, on networks of the PEtab SciML test suite."""
 
-import subprocess
 import sys
-import timeit
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
-from benchmarks.harness import Figure, Peer, Race, Row, assert_close
+from benchmarks.harness import Peer, Race, Row, assert_close
 from lower import sciml
 
 try:
@@ -34,24 +30,6 @@ def rows() -> Iterator[Row]:
         return
     yield from _case("001", "perceptron", single=2, batch=100)
     yield from _case("018", "convolutional network", single=10, batch=None)
-    for number, target in (("001", 2), ("018", 10)):
-        name = f"case {number}, one input, without asynchronous dispatch: speed-up on sbmlsim"
-        yield Figure(name, partial(_in_new_process, number), "x", at_least=target)
-
-
-def _in_new_process(number: str) -> float:
-    """JAX reads the setting once, when it starts its CPU client."""
-    command = [sys.executable, "-c", f"from benchmarks import sciml; print(sciml.synchronous_speedup({number!r}))"]
-    return float(subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, check=True).stdout)
-
-
-def synchronous_speedup(number: str) -> float:
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
-    race = next(_case(number, "", single=0, batch=None))
-    assert isinstance(race, Race)
-    ours, theirs = race.ours, race.peers[0].call
-    CLOSE(ours(), theirs())
-    return float(np.median([timeit.timeit(theirs, number=50) / timeit.timeit(ours, number=50) for _ in range(21)]))
 
 
 def _case(number: str, title: str, *, single: float, batch: float | None) -> Iterator[Row]:

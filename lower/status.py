@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from ir.errors import InputError, RunError
+from lower.fetching import fetch
 
 Message = tuple[str, bool | None]
 """A check's text, and whether the value that replaces its "{value}" is signed: None if it has none."""
@@ -59,7 +60,7 @@ class CheckTable:
 
     def raise_if_failed(self, status: Any) -> None:
         """Takes one status, or any batch of them."""
-        words = np.asarray(status)
+        words = fetch(status) if isinstance(status, jax.Array) else np.asarray(status)
         if words.ndim == 1 and not words[0]:
             return
         for code, low, high in words[words[..., 0] != 0].tolist()[:1]:

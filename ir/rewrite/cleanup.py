@@ -28,7 +28,7 @@ class Duplicates:
         if node.effects or node.op in ("Input", "Parameter"):
             return None
         ids = [operand.id for operand in node.operands]
-        if node.definition.commutative and len(ids) == 2:
+        if node.definition.commutative:
             ids.sort()
         key = node.definition, *ids, attribute_key(node.attrs) if node.attrs else None
         # An entry whose operand was replaced is never found again, because that operand's id is not reused.

@@ -16,6 +16,7 @@ from ir.registry.operation import Effect
 from ir.types import SCALAR_OF_DTYPE, ArrayType, ScalarType, f32, f64
 from ir.values import Array
 from lower import compiler, x64
+from lower.fetching import fetch
 from lower.options import find_device
 
 Runner = Callable[..., tuple[Array, ...]]
@@ -144,12 +145,11 @@ class JaxBackend(Backend):
             return lambda *values, **named: tuple(map(np.array, compiled(*values, **named)))
         # The values have been checked already, so a `jit` around the call leaves only JAX's own dispatch.
         jitted = jax.jit(compiled.__call__)
-        is_on_host = jax.default_backend() == "cpu" and jax.device_count() == 1
 
         def run(*values: Array, key: Any = None) -> tuple[Array, ...]:
             with jax.enable_x64(True):
                 results = jitted(*values)
-            return tuple([np.array(memoryview(result) if is_on_host else result) for result in results])
+            return tuple([fetch(result).copy() for result in results])
 
         return run
 

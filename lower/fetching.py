@@ -1,0 +1,26 @@
+"""Reading a small result on the host as soon as it is there."""
+
+import os
+from time import perf_counter
+from typing import Any
+
+import jax
+import numpy as np
+
+_POLLING_SECONDS = 100e-6
+_let_others_run = getattr(os, "sched_yield", lambda: None)  # XLA's thread may be waiting for this very core.
+
+
+def fetch(array: jax.Array) -> np.ndarray[Any, Any]:
+    """A read-only NumPy view or copy.
+
+    A thread that blocks takes longer to wake than a small program takes to run, so this first polls for a moment.
+    """
+    if not array.is_ready():
+        deadline = perf_counter() + _POLLING_SECONDS
+        while not array.is_ready() and perf_counter() < deadline:
+            _let_others_run()
+    try:
+        return np.asarray(memoryview(array))  # type: ignore[arg-type]
+    except (BufferError, TypeError, ValueError):  # It lies on an accelerator or on several devices.
+        return np.asarray(array)
