@@ -25,7 +25,7 @@ Value = Any
 _LOW_BITS = (1 << 64) - 1
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Wide:
     """An array of 128-bit integers, as two `uint64` arrays in two's complement. It is a JAX pytree."""
 
@@ -40,6 +40,15 @@ class Wide:
     def tolist(self) -> Any:
         """The elements as Python integers, in nested lists."""
         return to_integers(self).tolist()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        """Python's integers, in an array of objects. Another dtype must hold them all."""
+        return np.array(self.tolist(), dtype or object).reshape(self.shape)
+
+    def __repr__(self) -> str:
+        is_on_host = isinstance(self.low, np.ndarray) and isinstance(self.high, np.ndarray)
+        shown = np.array2string(to_integers(self), separator=", ") if is_on_host else f"{self.low!r}, {self.high!r}"
+        return f"Wide({shown}, signed={self.signed})"
 
 
 def to_integers(leaf: Value) -> np.ndarray[Any, Any]:

@@ -11,7 +11,7 @@ from ir.dimensions import substitute
 from ir.graph import Graph
 from ir.node import Node
 from ir.registry.operation import Attrs, Effect, Operation, attribute_key
-from ir.registry.table import CUSTOM_PREFIX, is_built_in
+from ir.registry.table import CUSTOM_PREFIX, is_built_in, lookup
 from ir.tracing import graph_of, trace_body
 from ir.types import Dim, ScalarType, Type
 from ir.values import Value
@@ -127,6 +127,12 @@ class Op:
     def __call__(self, /, *args: Any, **keywords: Any) -> Node:
         operands, attrs = self.split_arguments(args, keywords)
         return graph_of(operands, self.function_name).apply(self, operands, attrs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return lookup, (self.qualified_name,)  # Rules are code, so a pickle names the op as a file does.
+
+    def __deepcopy__(self, memo: Any) -> Op:
+        return self
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"

@@ -1,6 +1,7 @@
 """Building graphs: the documented API, Python's operators, named dimensions and refusals."""
 
 import operator
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -258,3 +259,10 @@ assert lower.compile(ir.trace(lambda x: x + 1, ir.i64))(2**40) == 2**40 + 1
 assert {name: jax.config.values[name] for name in before} == before
 """
     subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[2])
+
+
+def test_graphs_pickle_and_wide_values_read_as_integers():
+    graph = pickle.loads(pickle.dumps(ir.trace(lambda x: x * x + 1, ir.i128[2])))
+    result = ir.evaluate(graph, [[2**50, -3]])
+    assert np.asarray(result).tolist() == [2**100 + 1, 10]
+    assert repr(result) == f"Wide([{2**100 + 1}, 10], signed=True)"
