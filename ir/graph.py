@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextvars import ContextVar
 from functools import cached_property
-from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+from ir.bodies import DISCARDED, capture, close_over, lineage, receiver, traced_graph
 from ir.builder import Builder
 from ir.errors import GraphError, InputError, brief, suggest
 from ir.host import store_value, to_host
 from ir.node import Node
+from ir.origins import current_origin
 from ir.registry.operation import Attrs, Effect
 from ir.registry.table import lookup
 from ir.types import ArrayType, ScalarType, Type, as_type
@@ -22,32 +20,6 @@ from ir.types import ArrayType, ScalarType, Type, as_type
 if TYPE_CHECKING:
     from ir.context import Context
     from ir.registry.op import Op
-
-traced_graph: ContextVar[Graph | None] = ContextVar("traced_graph", default=None)
-"""The graph that a Python function is building right now."""
-_stated_origin: ContextVar[str | None] = ContextVar("origin", default=None)
-
-_ROOT = os.path.dirname(os.path.dirname(__file__))
-_OUR_FOLDERS = tuple(os.path.join(_ROOT, package, "") for package in ("ir", "lower"))
-
-
-@contextlib.contextmanager
-def origin(place: str) -> Iterator[None]:
-    """Nodes added inside the block come from `place`, such as a node of an imported file."""
-    token = _stated_origin.set(place)
-    try:
-        yield
-    finally:
-        _stated_origin.reset(token)
-
-
-def current_origin() -> str:
-    if (stated := _stated_origin.get()) is not None:
-        return stated
-    frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_code.co_filename.startswith(_OUR_FOLDERS):
-        frame = frame.f_back
-    return f"{frame.f_code.co_filename.rpartition(os.sep)[2]}:{frame.f_lineno}" if frame else ""
 
 
 class Graph(Builder):
@@ -65,15 +37,15 @@ class Graph(Builder):
         self._nodes: list[Node] = []
         self._named: dict[str, Node] = {}
         self._output: Node | None = None
-        self._outer = outer
-        self._captures: dict[Node, Node] = {}  # From nodes of the outer graph to our inputs for them.
+        self.outer = outer
+        self.captures: dict[Node, Node] = {}  # From nodes of the outer graph to our inputs for them.
 
     # Adding nodes
 
     def apply(self, op: Op | str, operands: Sequence[Any] = (), attrs: Attrs | None = None) -> Node:
         """Adds a node. Operands that are Python values become constants. A refused node leaves no trace."""
         op = lookup(op) if isinstance(op, str) else op
-        graph = self._receiver(op)
+        graph = receiver(self, op)
         place = current_origin()
         try:
             graph._require_open()
@@ -118,7 +90,7 @@ class Graph(Builder):
     @contextlib.contextmanager
     def atomically(self) -> Iterator[None]:
         """Removes the nodes that the block added if it raises."""
-        marks = [(graph, len(graph._nodes)) for graph in self._receiver()._lineage()]
+        marks = [(graph, len(graph._nodes)) for graph in lineage(receiver(self))]
         try:
             yield
         except BaseException:
@@ -135,11 +107,11 @@ class Graph(Builder):
                 self._output = None
             node.graph = _DISCARDED
         del self._nodes[length:]
-        self._captures = {outer: inner for outer, inner in self._captures.items() if inner.id < length}
+        self.captures = {outer: inner for outer, inner in self.captures.items() if inner.id < length}
 
     def _require_open(self) -> None:
         if self is _DISCARDED:
-            raise GraphError("an operand was discarded when the call that made it failed; build it again")
+            raise GraphError(f"an operand {DISCARDED}")
         if self.is_finalized:
             raise GraphError("the graph is finalized, so it takes no more nodes")
 
@@ -153,75 +125,19 @@ class Graph(Builder):
                 node = self.as_node(node, op.literal_scalar(position, known, attrs))
                 known[position] = node.type
             nodes.append((position, node))
-        return [self._capture(node) for _, node in sorted(nodes, key=lambda pair: pair[0])]
+        return [capture(self, node) for _, node in sorted(nodes, key=lambda pair: pair[0])]
 
     # Bodies given as Python functions
 
-    def _lineage(self) -> Iterator[Graph]:
-        graph: Graph | None = self
-        while graph is not None:
-            yield graph
-            graph = graph._outer
-
     @property
     def root(self) -> Graph:
-        """The graph that gets parameters: this one, unless it is a body that is being traced."""
-        return list(self._lineage())[-1]
-
-    def _receiver(self, op: Op | None = None) -> Graph:
-        """The graph that gets a node which this one is asked for.
-
-        While a body is traced, it gets all nodes, even those with only outer operands: a check or a draw
-        must happen when the body runs. Inputs go where they are asked for, and parameters to the root.
-        """
-        if op is not None and op.name in ("Input", "Parameter"):
-            return self if op.name == "Input" else self.root
-        traced = traced_graph.get()
-        return traced if traced is not None and self in traced._lineage() else self
-
-    def _capture(self, node: Node) -> Node:
-        if node.graph is self:
-            return node
-        if self._outer is None:
-            if node.graph is _DISCARDED:
-                _DISCARDED._require_open()
-            raise GraphError(f"{node.describe()} belongs to another graph; pass it in as an input")
-        outer = self._outer._capture(node)
-        if outer not in self._captures:
-            self._captures[outer] = self.input(outer.type)
-        return self._captures[outer]
+        """The graph that holds the parameters: this one, unless it is a body that is being traced."""
+        return list(lineage(self))[-1]
 
     def close_over(
         self, bodies: Sequence[Graph | Callable[..., Any]], types: Sequence[Type]
     ) -> tuple[list[Graph], list[Node]]:
-        """Closed graphs for bodies that take `types`, and the outer nodes that all of them take after those."""
-        outer = self._receiver()
-        captured: list[Node] = []
-        traced: dict[int, Graph] = {}
-        for position, body in enumerate(bodies):
-            if isinstance(body, Graph):
-                continue
-            if not callable(body):
-                raise GraphError(f"a body must be a graph or a Python function, got {brief(body)}")
-            graph = traced[position] = Graph(self.context, None, outer)
-            inputs = [graph.input(input_type) for input_type in types]
-            for node in captured:
-                graph._capture(node)
-            graph.trace(body, inputs)
-            captured = list(graph._captures)
-        for graph in traced.values():
-            for node in captured:
-                graph._capture(node)
-            graph._outer, graph._captures = None, {}
-            graph.finalize()
-        if captured:  # A body that is a graph already must take the same operands as those beside it.
-            for position, body in enumerate(bodies):
-                if isinstance(body, Graph):
-                    graph = traced[position] = Graph(self.context, None)
-                    inputs = [graph.input(each) for each in (*types, *(node.type for node in captured))]
-                    graph.set_output_node(graph.call(body, inputs[: len(types)])).finalize()
-        given = {position: body for position, body in enumerate(bodies) if isinstance(body, Graph)}
-        return [graph for _, graph in sorted((given | traced).items())], captured
+        return close_over(receiver(self), bodies, types)
 
     def trace(self, function: Callable[..., Any], inputs: Sequence[Node]) -> None:
         """Makes the output what the function gives for the inputs."""
@@ -237,7 +153,7 @@ class Graph(Builder):
         """Sets the output, once. A tuple or dict of nodes becomes a tuple node."""
         if self._output is not None:
             raise GraphError(f"the output is set already, to {self._output.describe()}")
-        self._output = self._capture(self.as_node(output_node))
+        self._output = capture(self, self.as_node(output_node))
         return self
 
     def get_output_node(self) -> Node:

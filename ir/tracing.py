@@ -4,10 +4,12 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from ir.bodies import traced_graph
 from ir.context import Context
 from ir.errors import GraphError
-from ir.graph import Graph, origin, traced_graph
+from ir.graph import Graph
 from ir.node import Node
+from ir.origins import origin
 from ir.types import ScalarType, Type
 
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from ir.context import Context
 from ir.errors import InputError, RunError, brief
-from ir.graph import origin
 from ir.host import infer_type, is_traced, read_value
 from ir.interpreter import NumpyWalk
 from ir.node import Node
 from ir.ops.edge_op import EdgeOp
 from ir.ops.edges import Edges
+from ir.origins import origin
 from ir.types import SCALAR_OF_DTYPE, ArrayType, ScalarType, TupleType, Type, bit, i32
 from lower import x64
 from lower.compiler import Compiled, compile

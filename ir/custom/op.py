@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ir.bodies import traced_graph
 from ir.custom import attributes
 from ir.custom.attributes import LENGTHS, python_name
 from ir.custom.definition import OpDefinition, name_faults, require_no_faults
@@ -16,7 +17,7 @@ from ir.custom.dtypes import Dtype, as_dtype
 from ir.custom.inference import run_shape_function
 from ir.dimensions import merge, shapes_agree
 from ir.errors import DefinitionError, GraphError, UnsupportedError, brief, count
-from ir.graph import Graph, traced_graph
+from ir.graph import Graph
 from ir.node import Node
 from ir.registry import table
 from ir.registry.op import Op

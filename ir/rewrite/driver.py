@@ -11,8 +11,9 @@ from time import perf_counter
 
 from ir.dimensions import paired_dims, types_agree
 from ir.errors import GraphError, brief
-from ir.graph import Graph, origin
+from ir.graph import Graph
 from ir.node import Node
+from ir.origins import origin
 from ir.registry.operation import Effect
 from ir.rewrite.cleanup import Duplicates, fold
 from ir.rewrite.editor import Editor

@@ -9,8 +9,9 @@ from typing import Any
 from ir.context import Context, runnable_graph
 from ir.errors import GraphError, InputError, brief
 from ir.formats.text import fingerprint
-from ir.graph import Graph, origin
+from ir.graph import Graph
 from ir.node import Node
+from ir.origins import origin
 from ir.registry.op import Op
 from ir.registry.operation import Attrs
 from ir.rewrite.editor import Editor

@@ -12,8 +12,9 @@ from ir.formats.sciml.errors import UnsupportedLayerError
 from ir.formats.sciml.plan import Plan
 from ir.formats.sciml.records import Arrays, Model
 from ir.formats.sciml.steps import ArrayKey, Step
-from ir.graph import Graph, origin
+from ir.graph import Graph
 from ir.node import Node
+from ir.origins import origin
 from ir.types import ArrayType, ScalarType
 from ir.values import Array
 from lower import x64

@@ -11,8 +11,9 @@ from ir.formats.ciphercore.annotations import ON_GRAPHS, ON_NODES, checked_annot
 from ir.formats.ciphercore.operations import ENTRIES, identify
 from ir.formats.ciphercore.syntax import Json
 from ir.formats.ciphercore.types import TypeLimits
-from ir.graph import Graph, origin
+from ir.graph import Graph
 from ir.node import Node
+from ir.origins import origin
 from ir.registry.table import lookup
 
 _LABELS = ("graphs_names", "nodes_names", "nodes_annotations", "graphs_annotations")

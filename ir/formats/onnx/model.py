@@ -23,9 +23,10 @@ from ir.formats.onnx.tensors import SCALARS
 from ir.formats.onnx.values import NeedsValues, Tensor, Unknown, Value, layout_of, map_tensors, pack, tensors_of, unpack
 from ir.formats.onnx.weights import Weight, find_weights, gather_stored
 from ir.formats.storage import FilePath, Source, read_file
-from ir.graph import Graph, origin
+from ir.graph import Graph
 from ir.host import store_value
 from ir.node import Node
+from ir.origins import origin
 from ir.types import ArrayType, TupleType, Type, is_size
 
 MAX_SIGNATURE_ELEMENTS = 1024
@@ -140,7 +141,7 @@ def _as_type(layout: Any) -> Type:
 
 def _unknown_input(name: str, layout: Any) -> Unknown:
     if sum(math.prod(leaf.shape) for leaf in tensors_of(layout)) <= MAX_SIGNATURE_ELEMENTS:
-        return Unknown(name)
+        return Unknown(name, is_input=True)
     return Unknown(name, f"the large input {name!r}; to compile for each of its values, name it in static_inputs")
 
 

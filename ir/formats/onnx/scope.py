@@ -16,9 +16,9 @@ from ir.formats.onnx.resolution import Library, Standard, function_of, objection
 from ir.formats.onnx.structure import Attribute, Body, Function, OnnxNode, Opsets
 from ir.formats.onnx.table import Site
 from ir.formats.onnx.values import NeedsValues, Tensor, Unknown, Value, building, map_tensors, tensors_of
-from ir.graph import origin
 from ir.interpreter import NumpyWalk
 from ir.node import Node
+from ir.origins import origin
 from ir.registry.operation import Effect
 from ir.types import TupleType
 
@@ -96,7 +96,7 @@ class Scope:
             raise
         except UnsupportedError:
             raise
-        except (Error, ValueError, IndexError, ArithmeticError) as error:  # Attributes that do not fit the shapes.
+        except (Error, ValueError, IndexError, ArithmeticError, MemoryError) as error:  # Attributes that do not fit.
             raise GraphError(str(error) if label in str(error) else f"node {label}: {error}") from error
         if any(node.outputs[len(outputs) :]):
             raise GraphError(f"node {label} has {count(len(node.outputs), 'output')}, but gives {len(outputs)}")

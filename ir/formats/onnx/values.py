@@ -12,10 +12,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ir.bodies import traced_graph
 from ir.dimensions import sizes
 from ir.errors import UnsupportedError
 from ir.formats.onnx.tensors import NumpyArray
-from ir.graph import Graph, traced_graph
+from ir.graph import Graph
 from ir.node import Node
 from ir.types import SCALAR_OF_DTYPE, ArrayType, ScalarType
 from ir.values import TypedValue
@@ -28,6 +29,7 @@ class Unknown:
     name: str
     obstacle: str | None = None
     """Why a second attempt could not know it either."""
+    is_input: bool = False
 
 
 class NeedsValues(Exception):
@@ -123,7 +125,7 @@ def unpack(node: Node, layout: Any, *parents: Tensor | Unknown) -> Any:
 
 def require_known(tensors: Iterable[Tensor], reason: str) -> None:
     """Returns only if all are known. `reason` says what depends on them, as in "the shape"."""
-    unknowns = _unknowns([tensor for tensor in tensors if tensor.known is None])
+    unknowns = unknowns_of([tensor for tensor in tensors if tensor.known is None])
     for unknown in unknowns:
         if unknown.obstacle is not None:
             raise UnsupportedError(f"{reason} must be known when compiling, but depends on {unknown.obstacle}")
@@ -138,7 +140,7 @@ def known_value(tensor: Tensor, reason: str) -> NumpyArray:
     return tensor.known
 
 
-def _unknowns(tensors: list[Tensor]) -> list[Unknown]:
+def unknowns_of(tensors: list[Tensor]) -> list[Unknown]:
     seen: dict[Tensor | Unknown, None] = dict.fromkeys(tensors)
     while tensors:
         for parent in tensors.pop().parents:

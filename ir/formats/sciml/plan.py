@@ -14,9 +14,10 @@ from ir.formats.sciml.errors import NetworkError, NetworkValueError, place, rais
 from ir.formats.sciml.recipes import STATISTICS, UNUSED_ARRAY
 from ir.formats.sciml.records import Arrays
 from ir.formats.sciml.steps import ArrayKey, Step, read_steps
-from ir.graph import Graph, origin
+from ir.graph import Graph
 from ir.host import is_traced
 from ir.node import Node
+from ir.origins import origin
 from ir.types import ArrayType, ScalarType, Shape, array_type, format_shape
 
 

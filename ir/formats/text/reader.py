@@ -12,8 +12,9 @@ from ir.formats.text.attributes import AttributeReader, Fetch
 from ir.formats.text.header import MAGIC, VERSION, read_first_line
 from ir.formats.text.tokens import END, Tokens
 from ir.formats.text.types import read_type
-from ir.graph import Graph, origin
+from ir.graph import Graph
 from ir.node import Node
+from ir.origins import origin
 from ir.registry.op import Op
 from ir.registry.table import lookup
 
