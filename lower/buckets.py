@@ -1,19 +1,20 @@
 """Padding named dimensions up to a few sizes, so that a server compiles a known set of programs."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
-from ir.dimensions import bind, dimension_names, size
+from ir.dimensions import bind, dimension_names, paired_dims, shapes_agree, size, substitute
 from ir.errors import GraphError, InputError, UnsupportedError, brief, suggest
 from ir.host import from_host, is_traced, read_value, to_host
 from ir.types import ArrayType, Dim, Shape, Type
 from ir.values import Array, Value, build_value, leaves_of, map_arrays
 
 
-def as_sizes(given: Any, what: str) -> list[int]:
+def _as_sizes(given: Any, what: str) -> list[int]:
     """One size or several, in ascending order."""
     sizes = list(given) if isinstance(given, list | tuple | range | np.ndarray) else [given]
     if not sizes or not all(isinstance(each, int | np.integer) and each >= 0 for each in sizes):
@@ -30,7 +31,7 @@ class Buckets:
         names = dimension_names([declared for _, declared in inputs])
         for name in sizes.keys() - names:
             raise InputError(f"buckets: no input has a dimension named {brief(name)}{suggest(name, names)}")
-        self.sizes = {name: as_sizes(given, f"buckets[{name!r}]") for name, given in sizes.items()}
+        self.sizes = {name: _as_sizes(given, f"buckets[{name!r}]") for name, given in sizes.items()}
         for leaf in output.leaves():
             if None in leaf.shape:
                 raise UnsupportedError(f"buckets: the result holds {leaf}, so it is not known where to trim it")
@@ -68,10 +69,39 @@ class Buckets:
         leaves = leaves_of(from_host(result, self._output))
 
         def trimmed(leaf: ArrayType) -> Value:
+            given = next(leaves)
+            if not shapes_agree(leaf.shape, given.shape):  # A model's file may declare what it likes.
+                raise UnsupportedError(
+                    f"buckets: a result is declared as {leaf}, but has the shape {list(given.shape)}"
+                )
             kept = tuple(slice(true.get(dim) if isinstance(dim, str) else None) for dim in leaf.shape)
-            return map_arrays(lambda array: _on_host(array)[(*kept, ...)], next(leaves))
+            return map_arrays(lambda array: _on_host(array)[(*kept, ...)], given)
 
         return to_host(build_value(self._output, trimmed), self._output)
+
+
+def foreseen(declared: Sequence[Type], buckets: Buckets | None, sizes: Mapping[str, Any]) -> list[tuple[Type, ...]]:
+    """The input types for every combination of the buckets and of these sizes of named dimensions."""
+    names, choices = dimension_names(declared), {} if buckets is None else dict(buckets.sizes)
+    for name, given in sizes.items():
+        if name not in names:
+            raise InputError(f"warmup: no input has a dimension named {name!r}{suggest(name, names)}")
+        choices[name] = _as_sizes(given, f"warmup({name}=...)")
+    for name in (name for name in names if name not in choices):
+        raise InputError(f"warmup: {name!r} has no buckets, so give its sizes, as in warmup({name}=[1, 8])")
+    bindings = (dict(zip(choices, chosen, strict=True)) for chosen in itertools.product(*choices.values()))
+    return [tuple(substitute(each, chosen) for each in declared) for chosen in bindings]
+
+
+def require_bucketed(declared: Sequence[Type], buckets: Buckets | None, types: Sequence[Type]) -> None:
+    """Refuses inputs with a size that is neither fixed nor a bucket."""
+    sizes: Mapping[Any, list[int]] = {} if buckets is None else buckets.sizes
+    pairs = (pair for both in zip(declared, types, strict=True) for pair in paired_dims(*both) or ())
+    if any(wanted != got and got not in sizes.get(wanted, ()) for wanted, got in pairs):
+        raise InputError(
+            f"strict=True: no program is foreseen for ({', '.join(map(str, types))});"
+            " add a bucket of at least that size, or name the sizes in warmup()"
+        )
 
 
 def _padded(value: Value, declared: Type, fills: Sequence[Value], extra: Mapping[str, int]) -> Any:

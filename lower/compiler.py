@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +11,6 @@ import jax.numpy as jnp
 
 from ir.arguments import order_arguments, read_inputs
 from ir.context import Context, runnable_graph
-from ir.dimensions import dimension_names, substitute
 from ir.errors import GraphError, InputError, UnsupportedError, brief, suggest
 from ir.formats.storage import FilePath
 from ir.graph import Graph
@@ -23,12 +21,12 @@ from ir.registry.operation import Effect
 from ir.rewrite.optimizer import simplify
 from ir.rewrite.pattern import Pattern
 from ir.specialize import describe_input, input_bindings, is_concrete, specialize
-from ir.types import Dim, ScalarType, Type, as_type
+from ir.types import ScalarType, Type, as_type
 from ir.values import TypedValue, Value, map_arrays
 from lower import status as statuses
 from lower import x64
 from lower.arguments import placeholder, read_key, signature
-from lower.buckets import Buckets, as_sizes
+from lower.buckets import Buckets, foreseen, require_bucketed
 from lower.executables import Executable
 from lower.options import Checks, Options, Precision
 from lower.parameters import Parameters
@@ -153,15 +151,7 @@ class Compiled:
 
     def warmup(self, /, **sizes: int | Sequence[int]) -> None:
         """Compiles for every combination of these sizes of named dimensions and of the buckets. Runs nothing."""
-        declared = [node.type for node in self.graph.inputs]
-        names = dimension_names(declared)
-        choices = {} if self._buckets is None else dict(self._buckets.sizes)
-        for name, given in sizes.items():
-            if name not in names:
-                raise InputError(f"warmup: no input has a dimension named {name!r}{suggest(name, names)}")
-            choices[name] = as_sizes(given, f"warmup({name}=...)")
-        for chosen in itertools.product(*choices.values()):
-            types = tuple(substitute(each, dict(zip(choices, chosen, strict=True))) for each in declared)
+        for types in foreseen([node.type for node in self.graph.inputs], self._buckets, sizes):
             entry = self._warm[types] = self._entry(types, is_expected=True)
             with self._ahead_of_time(entry, types) as (executable, arguments):
                 executable.compile(*arguments)
@@ -181,16 +171,13 @@ class Compiled:
         ):
             is_type = isinstance(given, Type | ScalarType)
             types.append(as_type(given) if is_type else read_value(given, node.type, describe_input(node, position))[1])
-        self._bindings(types)
+        try:
+            input_bindings(self.graph, types)
+        except GraphError as error:
+            raise InputError(str(error)) from None
         entry = self._entry(tuple(types), is_expected=True)
         with self._ahead_of_time(entry, types) as (executable, arguments):
             return take(executable.jitted.trace(*arguments))
-
-    def _bindings(self, types: Sequence[Type]) -> dict[str, Dim]:
-        try:
-            return input_bindings(self.graph, types)
-        except GraphError as error:
-            raise InputError(str(error)) from None
 
     def _run(self, given: tuple[Any] | None, inputs: Sequence[Any], named: dict[str, Any]) -> Any:
         """`given` holds `apply`'s parameters."""
@@ -294,7 +281,7 @@ class Compiled:
 
     def _entry(self, types: tuple[Type, ...], *, is_expected: bool) -> _Entry:
         if self._options.strict and not is_expected and types not in self._warm:
-            self._require_expected(types)
+            require_bucketed([node.type for node in self.graph.inputs], self._buckets, types)
         if (entry := self._warm.get(types) or self._entries.get(types)) is None:
             entry = self._specialize(types)
             if len(self._entries) >= MAX_SIGNATURES:
@@ -302,16 +289,6 @@ class Compiled:
                 self._shortcuts = {}
             self._entries[types] = entry
         return entry
-
-    def _require_expected(self, types: Sequence[Type]) -> None:
-        buckets = {} if self._buckets is None else self._buckets.sizes
-        declared = [node.type for node in self.graph.inputs]
-        known = {name: size for name, size in self._bindings(types).items() if size in buckets.get(name, ())}
-        if not all(substitute(each, known).is_concrete for each in declared):
-            raise InputError(
-                f"strict=True: no program is foreseen for ({', '.join(map(str, types))});"
-                " add a bucket of at least that size, or name the sizes in warmup()"
-            )
 
     def _specialize(self, types: Sequence[Type]) -> _Entry:
         options = self._options

@@ -6,12 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
+from ir.dimensions import dimension_names
 from ir.errors import UnsupportedError
 from ir.formats.onnx import model as onnx_format
 from ir.formats.onnx import signatures
 from ir.formats.onnx.values import tensors_of
 from ir.formats.storage import FilePath
 from ir.graph import Graph
+from ir.types import Type, is_size, named_tuple_type
+from lower.buckets import Buckets, foreseen, require_bucketed
 from lower.compiler import MAX_SIGNATURES, Compiled, compile
 
 
@@ -34,8 +37,6 @@ def load(
         operators: ops, or functions of nodes and attributes, by the operator that each supplies: "domain.Name".
         options: those of `lower.compile`.
     """
-    if options.get("buckets") is not None:
-        raise UnsupportedError("buckets need a graph with named dimensions, which an ONNX model lacks; pad the inputs")
     return Model(onnx_format.read_model(model, static_inputs, operators), options)
 
 
@@ -44,7 +45,14 @@ class Model:
 
     def __init__(self, model: onnx_format.Model, options: Mapping[str, Any]) -> None:
         self._model, self._options = model, options
-        self._weights = compile(model.weights_graph(), **options)
+        # Padding comes before importing, since each graph has fixed sizes.
+        own = {name: options.get(name) for name in ("buckets", "pad_values", "strict")}
+        self._weights = compile(model.weights_graph(), **{name: options[name] for name in options.keys() - own.keys()})
+        self._buckets = None
+        if own["buckets"] is not None or own["pad_values"] is not None:
+            self._buckets = Buckets(own["buckets"], own["pad_values"], *_declared_types(model))
+        self._is_strict = bool(own["strict"])
+        self._warm: dict[Hashable, _Entry] = {}  # These are never dropped.
         self._static: dict[Hashable, Mapping[str, str]] = {}
         self._entries: dict[Hashable, _Entry] = {}
         self.parameters: dict[str, Any] = dict(self._weights.parameters)
@@ -83,6 +91,13 @@ class Model:
         """
         return self._current().translate(signatures.by_name(self._model.body, inputs, named)).graph
 
+    def warmup(self, /, **sizes: int | Sequence[int]) -> None:
+        """Compiles for every combination of these sizes of named dimensions and of the buckets. Runs nothing."""
+        inputs = dict(_declared_inputs(self._model))
+        for types in foreseen(list(inputs.values()), self._buckets, sizes):
+            self._warm[types] = self._entry(dict(zip(inputs, types, strict=True)), is_expected=True)
+            self._warm[types].compiled.warmup()
+
     def raise_if_failed(self, status: Any) -> None:
         """Raises the `RunError` that a status from `checks="status"` stands for."""
         self._weights.raise_if_failed(status)
@@ -96,7 +111,10 @@ class Model:
     def _run(self, parameters: Mapping[str, Any] | None, inputs: Sequence[Any], named: dict[str, Any]) -> Any:
         keywords = {"key": named.pop("key")} if "key" in named and "key" not in self._model.body.inputs else {}
         given = signatures.by_name(self._model.body, inputs, named)
-        compiled, translation = self._entry(given)
+        if self._buckets is not None:
+            padded, true_sizes = self._buckets.pad(list(given.values()))
+            given = dict(zip(given, padded, strict=True))
+        compiled, translation = self._entry(given, is_expected=False)
         arguments = [_as_argument(value) for name, value in given.items() if name not in translation.static]
         if parameters is None:
             compiled.parameters = self.parameters
@@ -105,11 +123,17 @@ class Model:
             result = compiled.apply(parameters, *arguments, **keywords)
         outputs, *status = result if isinstance(result, tuple) else [result]
         outputs = {name: _as_output(outputs[name], layout) for name, layout in translation.layouts.items()}
+        if self._buckets is not None:
+            outputs = self._buckets.trim(outputs, true_sizes)
         return (outputs, *status) if status else outputs
 
-    def _entry(self, given: Mapping[str, Any]) -> _Entry:
+    def _entry(self, given: Mapping[str, Any], *, is_expected: bool) -> _Entry:
         """Which inputs are static is itself found for each set of types, by importing."""
         layouts = self._model.layouts(given)
+        if layouts in self._warm:
+            return self._warm[layouts]
+        if self._is_strict and not is_expected:
+            require_bucketed([each for _, each in _declared_inputs(self._model)], self._buckets, layouts)
         static = self._static.get(layouts, self._model.static)
         if (entry := self._entries.get(_signature(given, layouts, static))) is None:
             translation = self._model.translate(given, static)
@@ -121,6 +145,27 @@ class Model:
     def __repr__(self) -> str:
         inputs = ", ".join(f"{name}: {declared}" for name, declared in self.inputs.items())
         return f"<ONNX model: ({inputs}) -> {', '.join(self.outputs)}>"
+
+
+def _declared_inputs(model: onnx_format.Model) -> list[tuple[str, Type]]:
+    return [(name, _declared(model, name)) for name in model.body.inputs]
+
+
+def _declared_types(model: onnx_format.Model) -> tuple[list[tuple[str, Type]], Type]:
+    """An output's dimension that no input names is unknown: it may be a padded one under another name."""
+    inputs = _declared_inputs(model)
+    names = dimension_names([each for _, each in inputs])
+    outputs = named_tuple_type({name: _declared(model, name) for name in model.body.outputs})
+    return inputs, outputs.map(lambda dim: dim if dim in names or is_size(dim) else None, lambda scalar: scalar)
+
+
+def _declared(model: onnx_format.Model, name: str) -> Type:
+    declared = model.body.declared.get(name)
+    if declared is None or (found := signatures.declared_type(declared)) is None:
+        raise UnsupportedError(
+            f"buckets, strict and warmup go by declared shapes, and {model.name} has none for {name!r}"
+        )
+    return found
 
 
 def _bounded(cache: dict[Hashable, Any], key: Hashable, value: Any) -> dict[Hashable, Any]:

@@ -163,3 +163,17 @@ def test_bench(cli):
         status, out = cli("bench model.ir --size n=1,2,3,7 --buckets n=8 --pad-value 0 --calls 20")
     assert status == 0 and "20 calls of 4 sizes: median" in out and "99th percentile" in out and len(events) == 1
     assert cli("bench model.ir --size m=5")[0] == 2
+
+
+def test_an_onnx_model_takes_buckets_by_its_declared_names():
+    parser = pytest.importorskip("onnx.parser")
+    text = '<ir_version: 9, opset_import: ["" : 18]> m (float[n, 2] x) => (float[{}, 2] y) {{ y = Relu(x) }}'
+    model = lower.onnx.load(parser.parse_model(text.format("n")), buckets={"n": [4]}, pad_values=0, strict=True)
+    model.warmup()
+    with compilations() as events:
+        assert model(x=[[-1, 2]])["y"].tolist() == [[0, 2]] and model(np.ones((3, 2)))["y"].shape == (3, 2)
+    assert not events
+    with pytest.raises(ir.InputError, match="no program is foreseen"):
+        model(np.ones((5, 2)))
+    with pytest.raises(ir.UnsupportedError, match="where to trim"):
+        lower.onnx.load(parser.parse_model(text.format("rows")), buckets={"n": [4]}, pad_values=0)

@@ -67,7 +67,7 @@ class Body:
     nodes: tuple[OnnxNode, ...]
     stored: Mapping[str, NumpyArray] = field(default_factory=dict)
     declared: Mapping[str, onnx.TypeProto] = field(default_factory=dict)
-    """The types of a graph's inputs."""
+    """The types of a graph's inputs and outputs."""
     serialized: bytes = b""
     """A subgraph as it came, if its operator may have to build a function body around it."""
 
@@ -111,6 +111,7 @@ def read_graph(proto: onnx.GraphProto, folder: Path | None, serialized: bytes = 
     declared = {each.name: onnx.TypeProto.FromString(each.type.SerializeToString()) for each in proto.input}
     nodes = _in_order([_read_node(node, folder) for node in proto.node], {*declared, *stored})
     inputs = tuple(name for name in declared if name not in stored)
+    declared = {each.name: onnx.TypeProto.FromString(each.type.SerializeToString()) for each in proto.output} | declared
     return Body(inputs, tuple(each.name for each in proto.output), nodes, stored, declared, serialized)
 
 
@@ -128,6 +129,8 @@ def require_closed(body: Body, what: str) -> None:
 
 
 def _read_node(proto: onnx.NodeProto, folder: Path | None) -> OnnxNode:
+    if any(isinstance(text, bytes) for text in (proto.domain, proto.op_type, proto.name, *proto.input, *proto.output)):
+        raise FormatError(f"the node {proto.name!r} has a name or an operator that is not UTF-8")
     is_control = proto.op_type in ("If", "Loop", "Scan")
     attributes = {each.name: read_attribute(each, folder, keeps_bytes=not is_control) for each in proto.attribute}
     inputs, outputs = tuple(proto.input), tuple(proto.output)
