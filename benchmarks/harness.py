@@ -19,6 +19,7 @@ import numpy as np
 
 MIN_ROUNDS = 3
 MAX_ROUNDS = 31
+SLOW_ROUND_SECONDS = 5
 # A sample repeats a quick call for about this long, to rise above the noise of the clock and the scheduler.
 SAMPLE_SECONDS = 0.02
 # The speed-up that counts as a draw, given the noise of a timing.
@@ -156,9 +157,11 @@ def _interleave(calls: Sequence[Callable[[], Any]], seconds: float) -> list[list
     """For each call, its time in each round."""
     warm = [_time(call)[0] for call in calls]
     repeats = [max(1, int(SAMPLE_SECONDS / elapsed)) for elapsed in warm]
-    samples: list[list[float]] = [[] for _ in calls]
+    # Calls this long need no warming, and are steady enough for one round more to do.
+    is_slow = sum(warm) > SLOW_ROUND_SECONDS
+    samples: list[list[float]] = [[elapsed] if is_slow else [] for elapsed in warm]
     deadline = time.perf_counter() + seconds
-    for number in range(MAX_ROUNDS):
+    for number in range(1, 2) if is_slow else range(MAX_ROUNDS):
         if number >= MIN_ROUNDS and time.perf_counter() > deadline:
             break
         # The order turns, so that no call always inherits the same one's caches.
