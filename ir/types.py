@@ -28,6 +28,11 @@ def is_size(dim: Dim) -> TypeGuard[int]:
     return dim is not None and not isinstance(dim, str)
 
 
+def is_symbolic(dim: Any) -> bool:
+    """Whether this is one of the sizes that stay open in an export: a dimension expression of JAX's."""
+    return hasattr(type(dim), "dimension_as_value")
+
+
 def quote(name: str) -> str:
     """A name as the text form writes it: bare if it is a plain word, else as a JSON string."""
     return name if _PLAIN_NAME.fullmatch(name) else json.dumps(name, ensure_ascii=not name.isprintable())
@@ -246,7 +251,7 @@ class TupleType(Type):
 
 
 def as_dim(dim: Any) -> Dim:
-    if dim is None or (isinstance(dim, str) and dim):
+    if dim is None or (isinstance(dim, str) and dim) or is_symbolic(dim):
         return dim
     if isinstance(dim, int | np.integer) and not isinstance(dim, bool) and dim >= 0:
         return operator.index(dim)

@@ -76,6 +76,11 @@ class Walk:
     def where(self) -> str:
         return (self.node if self.composite is None else self.composite).describe()
 
+    @property
+    def key(self) -> Any:
+        """The key of the whole run, for an op that stands for a whole graph."""
+        return self._key
+
     def next_key(self) -> Any:
         """The key of the next node that draws. Only such nodes count, so rewriting others changes no draw."""
         self._draw_count += 1

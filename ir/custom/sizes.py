@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ir.errors import GraphError, brief
-from ir.types import Dim, format_dim
+from ir.types import Dim, format_dim, is_symbolic
 
 _LARGEST = 2**63 - 1
 
@@ -57,7 +57,7 @@ def as_size(given: Any) -> Size:
     """Also takes a name, and None or -1 for a new unknown dimension."""
     if isinstance(given, Unknown):
         return given
-    if given is None or (isinstance(given, str) and given):
+    if given is None or (isinstance(given, str) and given) or is_symbolic(given):
         return Unknown(given)
     if isinstance(given, int | np.integer) and not isinstance(given, bool) and -1 <= given <= _LARGEST:
         return Unknown() if given == -1 else operator.index(given)
@@ -78,7 +78,8 @@ def merge(first: Any, second: Any) -> Size:
 
 
 def _precision(size: Size) -> int:
-    return 2 if isinstance(size, int) else int(size.name is not None)
+    """An export's symbolic size is checked no further, so it must match as a size does."""
+    return 2 if isinstance(size, int) or is_symbolic(size.name) else int(size.name is not None)
 
 
 def broadcast(first: Size, second: Size) -> Size:

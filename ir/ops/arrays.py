@@ -9,7 +9,7 @@ from ir.errors import GraphError, brief, count
 from ir.ops.common import broadcast_leaf, broadcast_type, common_scalar
 from ir.registry.attributes import as_integer
 from ir.registry.signature import Dims, Ints, primitive
-from ir.types import ArrayType, Dim, Shape, Type, format_shape, is_size
+from ir.types import ArrayType, Dim, Shape, Type, format_shape, is_size, is_symbolic
 from ir.values import Value, map_arrays
 from ir.walk import Walk
 
@@ -47,8 +47,26 @@ def _sliced_dim(dim: Dim, element: slice) -> Dim:
     if isinstance(dim, int):
         start, stop, step = element.indices(dim)
         return max(0, -((start - stop) // step))  # `len` of a range overflows from 2^63.
+    if is_symbolic(dim):
+        return _sliced_symbol(dim, element)
     takes_all = element.stop is None and (element.start, element.step or 1) in ((None, 1), (0, 1), (None, -1))
     return dim if takes_all else None
+
+
+def _sliced_symbol(dim: Any, element: slice) -> Any:
+    """As `slice.indices` clamps. A comparison that depends on the size raises, and so refuses the export."""
+    step = element.step or 1
+    first, last = (0, dim) if step > 0 else (dim - 1, -1)
+    low, high = (first, last) if step > 0 else (last, first)
+
+    def clamped(given: int | None, default: Any) -> Any:
+        if given is None:
+            return default
+        index = given + dim if given < 0 else given
+        return index if low <= index <= high else low if index < low else high
+
+    span = (clamped(element.stop, last) - clamped(element.start, first)) * (1 if step > 0 else -1)
+    return (span + abs(step) - 1) // abs(step) if span >= 0 else 0
 
 
 def _sliced_shape(shape: Shape, elements: tuple[SliceElement, ...]) -> Shape:

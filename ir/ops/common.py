@@ -9,7 +9,7 @@ from ir.dimensions import broadcast
 from ir.errors import GraphError
 from ir.node import Node
 from ir.registry.operation import Effect
-from ir.types import ArrayType, Dim, ScalarType, is_size
+from ir.types import ArrayType, Dim, ScalarType
 from ir.values import Array, Value, Wide, from_integers, map_arrays, to_integers
 from ir.walk import Walk
 
@@ -62,7 +62,7 @@ def fails_unless_in_range(indices: Node, length: Dim) -> Effect:
         low, high = indices.scalar.min, indices.scalar.max
     else:
         low, high = (int(known.min()), int(known.max())) if known.size else (0, -1)
-    return Effect.PURE if is_size(length) and low >= 0 and high < length else Effect.FAILS
+    return Effect.PURE if isinstance(length, int) and low >= 0 and high < length else Effect.FAILS
 
 
 def in_range(indices: Array, length: Dim) -> Array:

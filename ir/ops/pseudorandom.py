@@ -17,7 +17,7 @@ from ir.node import Node
 from ir.ops.common import EXACT, require_kind
 from ir.registry.operation import Effect
 from ir.registry.signature import Bits, Ints, composite, primitive
-from ir.types import ArrayType, TupleType, Type, VectorType, bit, is_size, u8, u64
+from ir.types import ArrayType, TupleType, Type, VectorType, bit, is_size, is_symbolic, u8, u64
 from ir.values import Array, Value, Wide, filled
 from ir.walk import Walk
 
@@ -48,10 +48,23 @@ def unpack(xp: Any, stream: Array, of: Type) -> Value:
         return filled(xp, of.with_shape(shape))
     if of.scalar is bit:
         return _unpack_bits(stream, math.prod(sizes(of.shape))).reshape(shape)
-    words = xp.array(stream).view(of.scalar.dtype)  # A copy, since NumPy is slow on words that are not aligned.
+    words = _regrouped(xp, stream, of.scalar.dtype)
     if of.scalar.bits < 128:
         return words.reshape(shape)
     return Wide(words[..., 0::2].reshape(shape), words[..., 1::2].reshape(shape), of.scalar.is_signed)
+
+
+def _regrouped(xp: Any, array: Array, dtype: np.dtype[Any]) -> Array:
+    """The last axis, from bytes to words or back. XLA cannot settle symbolic sizes through such a bitcast."""
+    if not any(map(is_symbolic, array.shape)):
+        return xp.array(array).view(dtype)  # A copy, since NumPy is slow on words that are not aligned.
+    *outer, length = array.shape
+    width = max(array.dtype.itemsize, dtype.itemsize)
+    shifts = np.arange(0, 8 * width, 8, dtype=f"u{width}")
+    if dtype.itemsize == 1:
+        return (array[..., None] >> shifts).astype(dtype).reshape(*outer, length * width)
+    groups = array.reshape(*outer, length // width, width).astype(shifts.dtype)
+    return (groups << shifts).sum(-1, shifts.dtype).astype(dtype)
 
 
 def _unpack_bits(stream: Array, count: int) -> Array:
@@ -97,7 +110,7 @@ def random(*, type: Type) -> Type:
 @random.rule("any")
 def _random(walk: Walk, *, type: Type) -> Value:
     words = walk.random_words(walk.next_key(), (-(-packed_size(type) // 4),))
-    return unpack(walk.xp, words.view(np.uint8), type)
+    return unpack(walk.xp, _regrouped(walk.xp, words, np.dtype(np.uint8)), type)
 
 
 def _require_key(key: ArrayType, *ivs: int) -> None:

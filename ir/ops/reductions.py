@@ -12,7 +12,7 @@ from ir.node import Node
 from ir.ops.common import ANY, FLOATS, Kinds, require_kind, widen
 from ir.registry.op import Op
 from ir.registry.signature import Bits, Ints, composite, primitive
-from ir.types import ArrayType, ScalarType, Type, bit, f32, i32
+from ir.types import ArrayType, ScalarType, Type, bit, f32, i32, is_symbolic
 from ir.values import Array, Value, Wide, from_integers, to_integers
 from ir.walk import Walk
 
@@ -75,6 +75,8 @@ def in_f32(build: Callable[..., Node]) -> Callable[..., Node]:
 @in_f32
 def _mean(a: Node, *, axes: Ints | None, keepdims: bool) -> Node:
     terms = math.prod(sizes(a.shape)[axis] for axis in normalize_axes(axes, len(a.shape)))
+    if is_symbolic(terms):  # Which no constant can hold.
+        return sum(a, axes, keepdims) / sum(a.graph.ones(i32[terms])).cast(a.scalar)
     return sum(a, axes, keepdims) / float(terms)
 
 

@@ -12,7 +12,7 @@ from jax import export, lax
 from ir.custom.functions import describe_failure
 from ir.custom.probing import dims_of, generalize
 from ir.errors import DefinitionError, GraphError, UnsupportedError
-from ir.types import SCALAR_OF_DTYPE, ArrayType, Dim, TupleType, Type, is_size
+from ir.types import SCALAR_OF_DTYPE, ArrayType, Dim, TupleType, Type, as_dim, is_size
 from ir.values import Array, Value, Wide, build_value, map_arrays
 from lower import x64
 
@@ -21,7 +21,7 @@ def _needs_x64(types: Iterable[Type]) -> bool:
     return x64.is_enabled_by_user() or any(of.widest >= 64 for of in types)
 
 
-def type_of(array: Any, name: str, dim_of: Callable[[Any], Dim] = int) -> ArrayType:
+def type_of(array: Any, name: str, dim_of: Callable[[Any], Dim] = as_dim) -> ArrayType:
     if array.dtype not in SCALAR_OF_DTYPE:
         raise UnsupportedError(f"{name} gives an array of {array.dtype}, which graphs cannot hold")
     return ArrayType(tuple(map(dim_of, array.shape)), SCALAR_OF_DTYPE[array.dtype])
@@ -68,7 +68,10 @@ def _infer(name: str, function: Callable[..., Any], types: Sequence[Type]) -> tu
         return array if leaf.scalar.bits < 128 else Wide(array, array, leaf.scalar.is_signed)
 
     def dim_of(size: Any) -> Dim:
-        return names.get(str(size)) if export.is_symbolic_dim(size) else int(size)
+        if not export.is_symbolic_dim(size):
+            return int(size)
+        is_exported = all(of.is_concrete for of in types)  # Then the symbols are the export's own, and stay.
+        return as_dim(size) if is_exported else names.get(str(size))
 
     arrays, tree = jax.tree.flatten(jax.eval_shape(function, *(build_value(of, make_leaf) for of in types)))
     return TupleType(tuple(type_of(array, name, dim_of) for array in arrays)), tree

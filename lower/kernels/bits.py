@@ -51,6 +51,8 @@ def row_words(column: Array) -> list[Array]:
     rows = column.reshape(column.shape[0], int(np.prod(column.shape[1:])))
     if rows.dtype == bool:
         return bit_string_words(rows)[0]
+    if rows.dtype.itemsize < 4 and not isinstance(rows.shape[0], int):
+        rows = unsigned(rows).astype(np.uint32)  # XLA cannot settle symbolic sizes through the bitcast below.
     if (per_word := 4 // rows.dtype.itemsize) > 1:
         padded = jnp.pad(rows, ((0, 0), (0, -rows.shape[1] % per_word)))
         grouped = padded.reshape(rows.shape[0], padded.shape[1] // per_word, per_word)

@@ -36,10 +36,11 @@ def _iterate(
         (state, output), status = run((state, element, *invariants), _step_key(walk, key, number), status)
         return (state, status), output
 
-    numbers = None if key is None else lax.iota(np.uint32, length)
+    fixed = length if isinstance(length, int) else None  # JAX 0.10 takes a symbolic length only from an array.
+    numbers = None if key is None and fixed is not None else lax.iota(np.uint32, length)
     body = jax.checkpoint(step, prevent_cse=False) if remat else step
     carried = state, walk.status_for(graph)
-    (state, status), outputs = lax.scan(body, carried, (input, numbers), length=length, reverse=reverse)
+    (state, status), outputs = lax.scan(body, carried, (input, numbers), length=fixed, reverse=reverse)
     walk.resume_from(status)
     return state, outputs
 
@@ -52,7 +53,8 @@ def _map(walk: JaxWalk, input: Value, *invariants: Value, graph: Graph) -> Value
         return run((element, *invariants), None, None)[0]
 
     nodes = (node for each in graph.reachable_graphs() for node in each.get_nodes() if node.operands)
-    batch = _MAX_MAPPED_ELEMENTS // max(1, max((element_count(node.type) for node in nodes), default=1))
+    counts = (count for node in nodes if isinstance(count := element_count(node.type), int))
+    batch = _MAX_MAPPED_ELEMENTS // max(1, max(counts, default=1))
     if not isinstance(length, int) or length <= batch or not jax.tree.leaves(input):
         return jax.vmap(step, axis_size=length)(input)
     return lax.map(step, input, batch_size=batch if batch > 1 else None)
