@@ -93,6 +93,11 @@ class _Converter:
                 bodies, ranges[node] = self._bodies(node, given)
                 copy.add_full(node, bodies)
                 continue
+            if node.op == "Attention" and all(operand.type.is_concrete for operand in node.operands):
+                body = node.definition.body([operand.type for operand in node.operands], node.attrs)
+                converted, ranges[node] = self._subgraph(body, given)  # Its products and its softmax part ways.
+                copy.add_call(node, converted)
+                continue
             widest = max(given, default=_Range.ORDINARY)
             (copy.add_half if _runs_in_half(node, widest, node in precise, copy) else copy.add_full)(node)
             if node.op != "Input":
@@ -184,6 +189,10 @@ class _Copy:
     def add_half(self, node: Node) -> None:
         attrs = {name: self._halved(item) if isinstance(item, Type) else item for name, item in node.attrs.items()}
         self._add(node, [self.half(operand) for operand in node.operands], attrs, self._halved(node.type))
+
+    def add_call(self, node: Node, body: Graph) -> None:
+        operands = [self.full(operand) for operand in node.operands]
+        self._nodes[node] = self.graph.append(lookup("Call"), operands, {"graph": body}, node.type, node.origin)
 
     def _halved(self, of: Type) -> Type:
         return of.map(lambda dim: dim, lambda scalar: self._half)

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lower import geometric, onnx, sciml, testing
+    from lower.artifacts.exporting import export
+    from lower.artifacts.loading import load_exported
     from lower.compiler import Compiled, compile
     from lower.custom.registration import register_op
     from lower.custom.wrapping import wrap
@@ -17,9 +19,11 @@ _HOMES = {
     "wrap": "lower.custom.wrapping",
     "Compiled": "lower.compiler",
     "compile": "lower.compiler",
+    "export": "lower.artifacts.exporting",
+    "load_exported": "lower.artifacts.loading",
 }
 
-__all__ = ["Compiled", "compile", "geometric", "onnx", "register_op", "sciml", "testing", "wrap"]
+__all__ = ["Compiled", "compile", "export", "geometric", "load_exported", "onnx", "register_op", "sciml", "testing", "wrap"]
 
 
 def __getattr__(name: str) -> Any:

@@ -72,7 +72,7 @@ def compare(
     """
     if trials < 1 or not 0 <= tolerance < math.inf:
         raise InputError(f"expected 1 or more trials and a finite tolerance from 0 up, got {trials} and {tolerance}")
-    graphs = _with_sizes(first, size), _with_sizes(second, size)
+    graphs = with_sizes(first, size), with_sizes(second, size)
     types, result_type = _input_types(*graphs), _result_type(*graphs, reveal_output)
     seeds = [(seed + trial) % 2**64 for trial in range(trials)]
     inputs = trial_inputs(types, trials, np.random.default_rng(seeds[0]), bits)
@@ -101,7 +101,7 @@ def compare(
     return Comparison(int(differs.sum()), both_failed, difference)
 
 
-def _with_sizes(graph: ir.Graph, size: int) -> ir.Graph:
+def with_sizes(graph: ir.Graph, size: int) -> ir.Graph:
     if is_concrete(graph):
         return graph
     types = [node.type.map(lambda dim: dim if isinstance(dim, int) else size, lambda s: s) for node in graph.inputs]
@@ -211,6 +211,11 @@ def _paths(of: Type) -> Iterator[tuple[int | str | None, ...]]:
             yield from ((key, *path) for path in _paths(member))
     else:
         yield ()
+
+
+def leaf_places(of: Type) -> list[str]:
+    """What messages call each leaf of a result."""
+    return ["result" + "".join("[:]" if key is None else f"[{key!r}]" for key in path) for path in _paths(of)]
 
 
 def _place(path: tuple[int | str | None, ...], index: tuple[int, ...]) -> str:

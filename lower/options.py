@@ -12,9 +12,11 @@ from jax import lax
 
 from ir.errors import InputError, UnsupportedError, brief
 from ir.formats.storage import FilePath
+from ir.precision import half_type
 from ir.rewrite.optimizer import checked_patterns
 from ir.rewrite.pattern import Pattern
 from ir.rewrite.patterns import default_patterns
+from ir.types import ScalarType
 from lower.cache import Cache, default_folder
 from lower.sharding import Sharding
 
@@ -39,6 +41,7 @@ class Options:
     buckets: Any = None
     pad_values: Any = None
     strict: bool = False
+    dtype: ScalarType | None = None
 
     @classmethod
     def checked(
@@ -58,6 +61,7 @@ class Options:
         buckets: Any = None,
         pad_values: Any = None,
         strict: bool = False,
+        dtype: str | ScalarType | None = None,
     ) -> "Options":
         _require_choice("checks", checks, typing.get_args(Checks))
         if not isinstance(precision, lax.Precision):
@@ -77,7 +81,8 @@ class Options:
             raise InputError("pad_values needs buckets, which say what to pad to")
         donated = tuple(donate) if isinstance(donate, Iterable) and not isinstance(donate, str) else (donate,)
         serving = _as_cache(cache), sharding, donated, buckets, pad_values, strict
-        return cls(find_device(device), checks, precision, x32, chosen, fast_math, *serving)
+        half = None if dtype is None else half_type(dtype)
+        return cls(find_device(device), checks, precision, x32, chosen, fast_math, *serving, half)
 
 
 def _as_cache(given: bool | FilePath | None) -> Cache | None:

@@ -64,6 +64,16 @@ def test_values_beyond_the_range_of_f16_are_not_rounded(function):
     np.testing.assert_allclose(found, expected, atol=0.01 * abs(expected).max())
 
 
+def test_attention_has_half_products_around_a_wide_softmax():
+    graph = ir.trace(
+        lambda x: ops.attention(x, x, x, np.full((4, 4), -1e9, np.float32) * (1 - np.eye(4, dtype="f4"))), ir.f32[4, 4]
+    )
+    converted, x = to_half(graph, "f16"), normal(4, 4)
+    assert scalars_of(converted, "Gemm") + scalars_of(converted, "Matmul") == [ir.f16] * 2
+    assert scalars_of(converted, "Exp") == [ir.f32]
+    np.testing.assert_allclose(ir.evaluate(converted, [x]), x, atol=2e-3)
+
+
 def test_an_epsilon_does_not_keep_later_products_wide():
     graph = ir.trace(lambda x: x / (x.square().mean([1], True) + 1e-12).sqrt() @ x, ir.f32[4, 4])
     assert scalars_of(to_half(graph, "f16"), "Matmul") == [ir.f16]

@@ -1,0 +1,82 @@
+"""The zip file of an artifact: a JSON manifest, and then the members that it names."""
+
+import io
+import json
+import zipfile
+from collections.abc import Mapping
+from typing import Any
+
+from ir.errors import FormatError, brief
+from ir.formats import storage
+from ir.formats.storage import FilePath, Source
+
+VERSION = 1
+MANIFEST = "lowered.json"
+
+_ZIP_START, _ZIP_END = b"PK\x03\x04", b"PK\x05\x06"
+_FIRST_NAME_AT, _END_RECORD_BYTES = 30, 22
+
+
+def recognises(source: Source) -> bool:
+    return source.data.startswith(_ZIP_START) and source.data.startswith(MANIFEST.encode(), _FIRST_NAME_AT)
+
+
+def write(path: FilePath, manifest: Mapping[str, Any], members: Mapping[str, Any]) -> None:
+    """Members are buffers. They are stored as they are, since weights hardly compress."""
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w") as archive:
+        for name, data in {MANIFEST: json.dumps({"version": VERSION, **manifest}, indent=1), **members}.items():
+            entry = zipfile.ZipInfo(name)
+            entry.external_attr = 0o644 << 16
+            archive.writestr(entry, data)
+    storage.write_file(path, stream.getvalue())
+
+
+def read(source: Source) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """The manifest and the members, all of which have passed their checksums."""
+    if not source.data or not _ZIP_START.startswith(source.data[:4]):
+        got = f"content that starts with {brief(source.head[:40])}" if source.data else "an empty file"
+        raise FormatError(f"{source.name}: expected an artifact from lower.export, got {got}")
+    if _is_cut_short(source.data):
+        raise FormatError(f"{source.name} is truncated: it ends after {len(source.data)} bytes; copy it again")
+    members = _read_members(source)
+    if MANIFEST not in members:
+        if recognises(source):
+            raise damaged(source.name, f"its directory lacks {MANIFEST}")
+        raise FormatError(f"{source.name}: expected an artifact from lower.export, got a zip file without {MANIFEST}")
+    return _read_manifest(members.pop(MANIFEST), source.name), members
+
+
+def damaged(name: str, cause: str) -> FormatError:
+    return FormatError(f"{name} is damaged ({cause}); copy it again, or export the graph again")
+
+
+def _is_cut_short(data: bytes) -> bool:
+    end = data.rfind(_ZIP_END, -_END_RECORD_BYTES - 0xFFFF)  # A comment may follow the record.
+    return end < 0 or len(data) - end < _END_RECORD_BYTES
+
+
+def _read_members(source: Source) -> dict[str, bytes]:
+    try:
+        with zipfile.ZipFile(io.BytesIO(source.data)) as archive:
+            if sum(entry.file_size for entry in archive.infolist()) > storage.MAX_FILE_BYTES:
+                raise ValueError(f"its members claim over {storage.MAX_FILE_BYTES} bytes")
+            return {name: archive.read(name) for name in archive.namelist()}
+    except Exception as error:  # Which class it is depends on the field that was hit.
+        raise damaged(source.name, str(error)[:200] or "a member ends early") from None
+
+
+def _read_manifest(data: bytes, name: str) -> dict[str, Any]:
+    try:
+        manifest = json.loads(data)
+    except (ValueError, RecursionError):
+        raise damaged(name, f"{MANIFEST} is not JSON") from None
+    version = manifest.get("version") if isinstance(manifest, dict) else None
+    if type(version) is not int or version < 1:
+        raise damaged(name, f"expected a version from 1 to {VERSION}, got {brief(version)}")
+    if version > VERSION:
+        raise FormatError(
+            f"{name} is an artifact of version {version}, which is newer than this release reads ({VERSION});"
+            " upgrade with `pip install --upgrade lower-jax`"
+        )
+    return dict(manifest)

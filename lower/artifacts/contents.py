@@ -1,0 +1,230 @@
+"""What an artifact holds, and how its manifest and members spell that."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ir.dimensions import sizes
+from ir.errors import Error, FormatError, UnsupportedError, brief
+from ir.formats import text
+from ir.formats.storage import FilePath, Source
+from ir.graph import Graph
+from ir.types import ArrayType, Type, as_type
+from ir.values import TypedValue, Value, Wide, arrays_of, build_value
+from lower.artifacts import archive
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options that shaped the modules, with which the kept graphs are lowered again."""
+
+    precision: str
+    dtype: str | None
+    optimize: bool
+    fast_math: bool
+
+
+class Parameter(NamedTuple):
+    value: TypedValue
+    trainable: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Module:
+    """A serialised `jax.export.Exported`, called as `(stored arrays, key, *input arrays) -> (arrays, status)`."""
+
+    serialized: bytes
+    inputs: list[Type]
+    """Dimensions that are not sizes are symbolic in the module."""
+    output: Type
+    parameters: list[str]
+    constants: list[TypedValue]
+    """They follow the parameters among the stored arrays."""
+    has_checks: bool
+    kept: Callable[[], Graph]
+    """Gives the graph that the module came from, or raises why it cannot."""
+
+
+@dataclass(frozen=True)
+class Artifact:
+    name: str
+    """What messages call it."""
+    jax_version: str
+    platforms: list[str]
+    has_gradient: bool
+    is_random: bool
+    settings: Settings
+    constraints: list[str]
+    input_names: list[str | None]
+    input_types: list[Type]
+    output_type: Type
+    parameters: dict[str, Parameter]
+    messages: dict[int, tuple[str, bool | None]]
+    modules: list[Module]
+
+
+def flatten(values: Iterable[Value]) -> list[Any]:
+    return list(arrays_of(tuple(values)))
+
+
+def unflatten(of: Type, take: Callable[[ArrayType], Any]) -> Value:
+    """A value from its arrays, which `take` gives one by one."""
+    return build_value(
+        of, lambda leaf: take(leaf) if leaf.scalar.bits < 128 else Wide(take(leaf), take(leaf), leaf.scalar.is_signed)
+    )
+
+
+def write(artifact: Artifact, path: FilePath) -> None:
+    writer = _Writer(artifact)
+    manifest = {
+        "jax": artifact.jax_version,
+        "platforms": artifact.platforms,
+        "gradient": artifact.has_gradient,
+        "random": artifact.is_random,
+        "settings": dataclasses.asdict(artifact.settings),
+        "constraints": artifact.constraints,
+        "inputs": [
+            {"name": name, "type": str(of)} for name, of in zip(artifact.input_names, artifact.input_types, strict=True)
+        ],
+        "output": str(artifact.output_type),
+        "parameters": {
+            name: {**writer.value(value), "trainable": trainable}
+            for name, (value, trainable) in artifact.parameters.items()
+        },
+        "checks": {code: {"message": text, "signed": signed} for code, (text, signed) in artifact.messages.items()},
+        "modules": [writer.module(module, position) for position, module in enumerate(artifact.modules)],
+    }
+    archive.write(path, manifest, writer.members)
+
+
+def read(source: Source) -> Artifact:
+    manifest, members = archive.read(source)
+    try:
+        return _Reader(source.name, members).artifact(manifest)
+    except KeyError as error:
+        raise archive.damaged(source.name, f"it lacks {brief(error.args[0])}") from None
+    except (Error, TypeError, ValueError, AttributeError) as error:
+        raise archive.damaged(source.name, str(error)[:200]) from None
+
+
+def _array_files(digest: str) -> Iterator[str]:
+    return (f"arrays/{digest}.{position}" for position in range(2**62))
+
+
+class _Writer:
+    def __init__(self, artifact: Artifact) -> None:
+        self.members: dict[str, Any] = {}
+        self._parameters = artifact.parameters
+        self._graph_files: dict[Graph, str | None] = {}
+
+    def value(self, stored: TypedValue) -> dict[str, str]:
+        self._arrays(stored)
+        return {"type": str(stored.type), "digest": stored.digest}
+
+    def module(self, module: Module, position: int) -> dict[str, Any]:
+        self.members[file := f"modules/{position}.jax"] = module.serialized
+        stored = [*(self._parameters[name].value for name in module.parameters), *module.constants]
+        return {
+            "file": file,
+            "graph": self._graph(module.kept()),
+            "inputs": list(map(str, module.inputs)),
+            "output": str(module.output),
+            "parameters": module.parameters,
+            "constants": list(map(self.value, module.constants)),
+            "checks": module.has_checks,
+            "arrays": [entry for each in stored for entry in self._arrays(each)],  # For callers with JAX alone.
+        }
+
+    def _arrays(self, stored: TypedValue) -> list[dict[str, Any]]:
+        entries = []
+        for array, file in zip(arrays_of(stored.value), _array_files(stored.digest), strict=False):
+            self.members[file] = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+            entries.append({"file": file, "dtype": array.dtype.name, "shape": array.shape})
+        return entries
+
+    def _graph(self, graph: Graph) -> str | None:
+        """A graph with a Python object among its attributes has no text, but its modules run all the same."""
+        if graph not in self._graph_files:
+            large_values: dict[str, TypedValue] = {}
+            file = f"graphs/{len(self._graph_files)}.ir"
+            try:
+                self.members[file] = text.dumps(graph, large_values).encode()
+            except FormatError:
+                return self._graph_files.setdefault(graph, None)
+            self._graph_files[graph] = file
+            for stored in large_values.values():
+                self._arrays(stored)
+        return self._graph_files[graph]
+
+
+class _Reader:
+    def __init__(self, name: str, members: Mapping[str, bytes]) -> None:
+        self._name, self._members = name, members
+        self._fetch = functools.cache(self._read_value)
+        self._graph = functools.cache(self._read_graph)
+
+    def artifact(self, manifest: Mapping[str, Any]) -> Artifact:
+        parameters = {
+            name: Parameter(self._value(entry), entry["trainable"]) for name, entry in manifest["parameters"].items()
+        }
+        modules = list(map(self._module, manifest["modules"]))
+        if not modules or any(len(module.inputs) != len(manifest["inputs"]) for module in modules):
+            raise ValueError("its modules do not match its inputs")
+        for missing in {name for module in modules for name in module.parameters} - parameters.keys():
+            raise KeyError(missing)
+        return Artifact(
+            name=self._name,
+            jax_version=manifest["jax"],
+            platforms=list(manifest["platforms"]),
+            has_gradient=manifest["gradient"],
+            is_random=manifest["random"],
+            settings=Settings(**manifest["settings"]),
+            constraints=manifest["constraints"],
+            input_names=[entry["name"] for entry in manifest["inputs"]],
+            input_types=[_read_type(entry["type"]) for entry in manifest["inputs"]],
+            output_type=_read_type(manifest["output"]),
+            parameters=parameters,
+            messages={int(code): (entry["message"], entry["signed"]) for code, entry in manifest["checks"].items()},
+            modules=modules,
+        )
+
+    def _module(self, entry: Mapping[str, Any]) -> Module:
+        graph = None if entry["graph"] is None else self._members[entry["graph"]]
+        return Module(
+            serialized=self._members[entry["file"]],
+            inputs=list(map(_read_type, entry["inputs"])),
+            output=_read_type(entry["output"]),
+            parameters=entry["parameters"],
+            constants=list(map(self._value, entry["constants"])),
+            has_checks=entry["checks"],
+            kept=functools.partial(self._graph, graph),
+        )
+
+    def _value(self, entry: Mapping[str, str]) -> TypedValue:
+        return self._fetch(_read_type(entry["type"]), entry["digest"])
+
+    def _read_value(self, of: Type, digest: str) -> TypedValue:
+        files = _array_files(digest)
+
+        def take(leaf: ArrayType) -> Any:
+            file = next(files)
+            try:
+                return np.frombuffer(self._members[file], leaf.scalar.dtype).reshape(sizes(leaf.shape))
+            except (KeyError, ValueError):
+                raise FormatError(f"{file} is missing, or is no {leaf}") from None
+
+        return TypedValue(of, unflatten(of, take))
+
+    def _read_graph(self, data: bytes | None) -> Graph:
+        """Read only when needed, since the modules run without the graph's custom ops."""
+        if data is None:
+            raise UnsupportedError(f"{self._name} keeps no graph, since the text form could not hold it")
+        return text.loads(Source(data, self._name).text, name=f"the graph in {self._name}", fetch=self._fetch)
+
+
+def _read_type(spelled: str) -> Type:
+    return as_type(text.parse_attribute(spelled))

@@ -1,0 +1,215 @@
+"""`lower.load_exported`: an artifact as a compiled function.
+
+The artifact becomes the one op of a graph that has its inputs and parameters. So it is called, checked and placed by
+the code that does this for every other graph.
+"""
+
+import functools
+import hashlib
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+import lower.compiler
+from ir.context import create_context
+from ir.dimensions import bind, substitute
+from ir.errors import Error, FormatError, GraphError, InputError, UnsupportedError
+from ir.formats.storage import FilePath, read_file
+from ir.graph import Graph
+from ir.host import read_value, to_host
+from ir.registry.operation import Effect
+from ir.registry.signature import SignatureOp
+from ir.types import Dim, Type
+from ir.values import Array, Value
+from lower.artifacts import contents, preparation
+from lower.artifacts.contents import Artifact, Module, flatten, unflatten
+from lower.artifacts.exporting import abstract_arrays
+from lower.artifacts.signatures import broken_constraint, dims_of
+from lower.kernels.loops import forward_mode_only
+from lower.options import find_device
+from lower.program import Program
+from lower.walk import JaxWalk
+
+_FIXED_BY_EXPORT = ("dtype", "precision", "x32", "optimize", "patterns", "fast_math")
+
+
+def load_exported(path: FilePath, *, relower: bool = False, **options: Any) -> "lower.compiler.Compiled":
+    """The function that `lower.export` wrote. It is called like one from `lower.compile`.
+
+    Args:
+        relower: ignores the stored modules and lowers the kept graph, which any platform and transform can take.
+        options: those of `lower.compile` that say how to run, such as `device`, `checks` and `buckets`.
+    """
+    for option in (option for option in options if option in _FIXED_BY_EXPORT):
+        raise InputError(f"{option} is fixed when a graph is exported; pass it to lower.export")
+    graph = as_graph(contents.read(read_file(path)), relower=relower, device=options.get("device"))
+    return lower.compiler.compile(graph, optimize=False, **options)
+
+
+def as_graph(artifact: Artifact, *, relower: bool = False, device: Any = None) -> Graph:
+    """A graph that runs the artifact on XLA. It is for compiling only: it cannot be saved or interpreted."""
+    runner = _Runner(artifact, relower, _platform_of(find_device(device)))
+    # Checks are declared even where the modules have none, so that nothing tries to fold the op.
+    effects = Effect.FAILS | Effect.RANDOM if artifact.is_random else Effect.FAILS
+    op = SignatureOp("Exported", runner.result_type, effects=effects)
+    op.rule("jax")(runner.run)
+
+    graph = create_context().create_graph()
+    inputs = [graph.input(of, name) for of, name in zip(artifact.input_types, artifact.input_names, strict=True)]
+    parameters = [
+        graph.apply("Parameter", [], parameter._asdict()).set_name(name)
+        for name, parameter in artifact.parameters.items()
+    ]
+    constants = [graph.apply("Constant", [], {"value": stored}) for stored in runner.constants]
+    attrs = {"digest": runner.digest()}
+    node = graph.append(op, [*inputs, *parameters, *constants], attrs, artifact.output_type, artifact.name)
+    return graph.set_output_node(node).finalize().set_name(artifact.name)
+
+
+def _platform_of(device: Any) -> str:
+    platform = jax.default_backend() if device is None else device.platform
+    if platform != "gpu":
+        return str(platform)
+    return "rocm" if "rocm" in (device or jax.devices()[0]).client.platform_version.lower() else "cuda"
+
+
+class _Runner:
+    """The type rule and the lowering of an artifact's op. Operands are the inputs, parameters and constants."""
+
+    def __init__(self, artifact: Artifact, relower: bool, platform: str) -> None:
+        self._artifact, self._relower, self._platform = artifact, relower, platform
+        self._options = preparation.options_of(artifact.settings)
+        self._input_count = len(artifact.input_names)
+        self._exported = functools.cache(self._deserialize)
+        self._lowered_again = functools.lru_cache(lower.compiler.MAX_SIGNATURES)(self._prepare)
+        modules = artifact.modules
+        self.constants = list({id(stored): stored for module in modules for stored in module.constants}.values())
+
+    def digest(self) -> str:
+        """Tells this op from another artifact's wherever graphs are known by their text, as in the disk cache."""
+        hasher = hashlib.sha256(f"{self._relower} {self._artifact.settings}".encode())
+        for module in self._artifact.modules:
+            hasher.update(module.serialized)
+        return hasher.hexdigest()
+
+    def result_type(self, *operands: Type, digest: str) -> Type:
+        """Runs the artifact's module for the inputs' types."""
+        types = operands[: self._input_count]
+        if not all(of.is_concrete for of in types):
+            return self._artifact.output_type
+        module, bindings = self._choose(types)
+        if (exported := self._usable(module, types)) is None:
+            return self._lowered_again(module, types).get_output_node().type
+        if all(of.is_concrete for of in module.inputs):
+            return module.output
+        if constraint := broken_constraint(self._artifact.constraints, bindings):
+            raise GraphError(
+                f"the artifact was exported for {constraint}; pad the inputs, or load it with relower=True"
+            )
+        return _symbolic_result(exported, types, substitute(module.output, bindings))
+
+    def run(self, walk: JaxWalk, *operands: Value, digest: str) -> Value:
+        artifact, types = self._artifact, tuple(walk.operand_types[: self._input_count])
+        inputs, stored = operands[: self._input_count], operands[self._input_count :]
+        parameters = dict(zip(artifact.parameters, stored, strict=False))
+        module, _ = self._choose(types)
+        key = walk.key if artifact.is_random else np.zeros(2, np.uint32)
+        if (exported := self._usable(module, types)) is None:
+            program = Program(self._lowered_again(module, types), self._options.precision, walk.lowering.checks)
+            return _run_program(walk, program, parameters, key, inputs)
+
+        self._require_platform()
+        constants = dict(zip(map(id, self.constants), stored[len(parameters) :], strict=True))
+        values = [*(parameters[name] for name in module.parameters), *(constants[id(c)] for c in module.constants)]
+        arrays, status = exported.call(flatten(values), key, *flatten(inputs))
+        if module.has_checks and walk.lowering.checks is not None:
+            if not walk.lowering.checks.adopt(artifact.messages):
+                raise UnsupportedError(f"the checks of {artifact.name} clash with others; load it with relower=True")
+            _resume(walk, status)
+        if not artifact.has_gradient:
+            advice = "export it with gradient=True, or load it with relower=True"
+            arrays = forward_mode_only(arrays, f"{artifact.name} holds no gradient; {advice}")
+        remaining = iter(arrays)
+        return unflatten(walk.type, lambda leaf: next(remaining))
+
+    def _choose(self, types: Sequence[Type]) -> tuple[Module, dict[str, Dim]]:
+        for module in self._artifact.modules:
+            bindings: dict[str, Dim] = {}
+            try:
+                for declared, actual in zip(module.inputs, types, strict=True):
+                    bind(declared, actual, bindings)
+            except GraphError:
+                continue
+            return module, bindings
+        listing = " and ".join(f"({', '.join(map(str, module.inputs))})" for module in self._artifact.modules)
+        raise GraphError(f"the artifact serves only {listing}; pad the inputs, or export it with this signature too")
+
+    def _usable(self, module: Module, types: Sequence[Type]) -> Any:
+        """The module to call, or None if the kept graph must do. JAX's symbolic sizes are never 0."""
+        pairs = zip(dims_of(module.inputs), dims_of(types), strict=True)
+        if self._relower or any(size == 0 and declared != 0 for declared, size in pairs):
+            return None
+        return self._exported(module)
+
+    def _deserialize(self, module: Module) -> Any:
+        artifact = self._artifact
+        try:
+            exported = jax.export.deserialize(bytearray(module.serialized))
+            if artifact.jax_version != jax.__version__:
+                _require_supported(exported)
+        except Exception as error:  # The checksums held, so this JAX is too far from the one that wrote it.
+            versions = f"JAX {jax.__version__} cannot read what JAX {artifact.jax_version} wrote into {artifact.name}"
+            problem = f"{versions} ({str(error).strip().partition(chr(10))[0][:200]})"
+            try:
+                module.kept()
+            except Error as reason:
+                raise FormatError(f"{problem}, and its graph cannot be lowered again: {reason}") from None
+            warnings.warn(f"{problem}, so the graph that it keeps is lowered again", RuntimeWarning, stacklevel=2)
+            return None
+        return exported
+
+    def _prepare(self, module: Module, types: tuple[Type, ...]) -> Graph:
+        return preparation.prepare(module.kept(), types, self._options)
+
+    def _require_platform(self) -> None:
+        if self._platform not in self._artifact.platforms:
+            raise UnsupportedError(
+                f"{self._artifact.name} was exported for {', '.join(self._artifact.platforms)}, but runs on"
+                f" {self._platform}; export it for that platform too, or load it with relower=True"
+            )
+
+
+def _require_supported(exported: Any) -> None:
+    oldest = jax.export.minimum_supported_calling_convention_version
+    newest = jax.export.maximum_supported_calling_convention_version
+    if not oldest <= exported.calling_convention_version <= newest:
+        raise ValueError(f"its calling convention is {exported.calling_convention_version}")
+    exported.mlir_module()  # Fails on StableHLO that this version does not know.
+
+
+def _symbolic_result(exported: Any, types: Sequence[Type], declared: Type) -> Type:
+    """JAX solves for the dimensions."""
+    (stored, key, *_), _ = exported.in_tree.unflatten(exported.in_avals)
+    with jax.enable_x64(True):
+        results = iter(jax.eval_shape(exported.call, stored, key, *abstract_arrays(types))[0])
+
+    def placeholder(leaf: Any) -> Array:
+        return np.broadcast_to(np.zeros((), leaf.scalar.dtype), next(results).shape)
+
+    _, actual = read_value(to_host(unflatten(declared, placeholder), declared), declared, "the result")
+    return actual.map(lambda dim: dim or 0, lambda scalar: scalar)  # Only a vector without arrays is left open.
+
+
+def _run_program(walk: JaxWalk, program: Program, parameters: Any, key: Any, inputs: Sequence[Value]) -> Value:
+    given = [to_host(value, node.type) for value, node in zip(inputs, program.graph.inputs, strict=True)]
+    result, status = program.run(parameters, list(map(walk.constant, program.large_constants)), key, given)
+    _resume(walk, status)
+    return result
+
+
+def _resume(walk: JaxWalk, status: Array | None) -> None:
+    walk.lowering.has_checks |= status is not None
+    walk.resume_from(status)

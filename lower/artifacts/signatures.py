@@ -1,0 +1,129 @@
+"""The input types that modules are lowered for: symbolic ones, or those that a user lists."""
+
+import itertools
+import operator
+import re
+import traceback
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import jax
+
+from ir.dimensions import dimension_names, paired_dims, substitute
+from ir.errors import GraphError, InputError, UnsupportedError, brief, count, suggest
+from ir.graph import Graph
+from ir.node import Node
+from ir.specialize import describe_input, input_bindings
+from ir.types import Dim, Type, as_dim, as_type, is_size
+from ir.walk import Walk
+
+MAX_SYMBOLIC_SIZE = 2**31 - 1
+"""Rules index a symbolic axis with `int32`."""
+
+_OFFSET = 2**62
+_RELATIONS = {">=": operator.ge, "<=": operator.le, "==": operator.eq}
+_SYMBOL = re.compile(r"(?!(?:min|max|mod|floordiv|non_negative)$)[A-Za-z][A-Za-z0-9_]*")
+
+
+def dims_of(types: Iterable[Type]) -> list[Dim]:
+    return [dim for of in types for dim, _ in paired_dims(of, of) or ()]
+
+
+def symbolic_types(types: Sequence[Type], constraints: Sequence[str]) -> list[Type]:
+    """With a JAX dimension variable for each name, and another for each unknown dimension."""
+    dims = dims_of(types)
+    spare = (symbol for number in itertools.count() if (symbol := f"size{number}") not in dims)
+    named = {dim: dim if _SYMBOL.fullmatch(dim) else next(spare) for dim in dims if isinstance(dim, str)}
+    unknown = [next(spare) for dim in dims if dim is None]
+    symbols = [*named.values(), *unknown]
+    for constraint in constraints:
+        for word in (word for word in re.findall(r"\w+", constraint) if _SYMBOL.fullmatch(word) and word not in named):
+            raise InputError(f"constraints: no input has a dimension named {word!r}{suggest(word, named)}")
+    try:
+        scope = jax.export.SymbolicScope([*constraints, *(f"{each} <= {MAX_SYMBOLIC_SIZE}" for each in symbols)])
+    except (ValueError, NotImplementedError) as error:
+        raise InputError(f"constraints: {error}") from None
+
+    def symbolic(dim: Dim) -> Any:
+        if isinstance(dim, int):
+            return dim
+        return jax.export.symbolic_shape(unknown.pop(0) if dim is None else named[dim], scope=scope)[0]
+
+    return [of.map(symbolic, lambda scalar: scalar) for of in types]
+
+
+def broken_constraint(constraints: Sequence[str], sizes: Mapping[str, Dim]) -> str | None:
+    """The first that does not hold for these sizes. JAX would find it too, but only as a failure of its compiler."""
+    for constraint in constraints:
+        left, relation, right = re.split("([<>=]=)", re.sub(r"\w+", lambda w: str(sizes.get(w[0], w[0])), constraint))
+        # JAX's parser does the arithmetic, but takes no negative result.
+        if not _RELATIONS[relation](*jax.export.symbolic_shape(f"{left} + {_OFFSET}, {right} + {_OFFSET}")):
+            return constraint
+    return None
+
+
+def sample_types(types: Sequence[Type], constraints: Sequence[str]) -> list[Type] | None:
+    """Sizes that a symbolic module must be able to take, unless the constraints rule out all that are tried."""
+    for size in (2**power for power in range(3, 16)):
+        if broken_constraint(constraints, dict.fromkeys(dimension_names(types), size)) is None:
+            sizes = dict.fromkeys((dim for dim in dims_of(types) if not is_size(dim)), size)
+            return [of.map(lambda dim: sizes.get(dim, dim), lambda scalar: scalar) for of in types]  # noqa: B023
+    return None
+
+
+def symbolic_refusal(error: Exception) -> UnsupportedError:
+    """Any rule may trip over a symbolic size, in any way, so the node is looked up in the frames that raised."""
+    where = "the graph"
+    while isinstance(error, InputError | GraphError) and isinstance(error.__context__, GraphError):
+        error = error.__context__
+        if str(error).startswith("node "):  # `specialize` has named it.
+            where, _, cause = str(error).partition("): ")
+            where, error = f"{where})", GraphError(cause)
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if isinstance(walk := frame.f_locals.get("self"), Walk) and hasattr(walk, "node"):
+            where = walk.where()
+        elif isinstance(node := frame.f_locals.get("node"), Node) and where == "the graph":
+            where = node.describe()
+    cause = str(error).strip().partition("\n")[0][:300]
+    is_comparison = isinstance(error, jax.errors.InconclusiveDimensionOperation)
+    return UnsupportedError(
+        f"cannot export {where} with symbolic sizes ({cause}); list the sizes to serve with signatures="
+        + ', or state their bounds, as in constraints=["length >= 3"]' * is_comparison
+    )
+
+
+def listed_types(graph: Graph, signature: Any) -> list[Type]:
+    """From a type for each input, or from a dict of sizes by dimension and of types by input."""
+    inputs = graph.inputs
+    try:
+        if isinstance(signature, Mapping):
+            types = _types_by_name(inputs, signature)
+        else:
+            types = list(map(as_type, signature if isinstance(signature, list | tuple) else [signature]))
+        if len(types) != len(inputs):
+            raise GraphError(f"expected {count(len(inputs), 'type')}, one for each input, got {len(types)}")
+        input_bindings(graph, types)
+        for position, (node, of) in enumerate(zip(inputs, types, strict=True)):
+            if not of.is_concrete:
+                raise GraphError(f"it leaves {describe_input(node, position)} open, as {of}")
+    except GraphError as error:
+        raise InputError(f"the signature {brief(signature, 120)}: {error}") from None
+    return types
+
+
+def _types_by_name(inputs: Sequence[Node], given: Mapping[str, Any]) -> list[Type]:
+    names = [dim for dim in dims_of(node.type for node in inputs) if isinstance(dim, str)]
+    input_names = [node.name for node in inputs if node.name is not None]
+    bindings = {name: as_dim(item) for name, item in given.items() if name in names and not isinstance(item, Type)}
+    types = {name: item for name, item in given.items() if name not in bindings}
+    for name in (name for name in types if name not in input_names):
+        raise GraphError(f"no dimension or input is named {brief(name)}{suggest(name, [*names, *input_names])}")
+    return [as_type(types[node.name]) if node.name in types else substitute(node.type, bindings) for node in inputs]
+
+
+def common_type(types: Sequence[Type], what: str) -> Type:
+    """The type that is unknown wherever these differ."""
+    if other := next((of for of in types if paired_dims(types[0], of) is None), None):
+        raise InputError(f"signatures may differ only in sizes, but {what} is {types[0]} in one and {other} in another")
+    columns = zip(*(dims_of([of]) for of in types), strict=True)
+    return types[0].map(lambda dim: dim if len(set(next(columns))) == 1 else None, lambda scalar: scalar)
