@@ -23,7 +23,18 @@ _HOMES = {
     "load_exported": "lower.artifacts.loading",
 }
 
-__all__ = ["Compiled", "compile", "export", "geometric", "load_exported", "onnx", "register_op", "sciml", "testing", "wrap"]
+__all__ = [
+    "Compiled",
+    "compile",
+    "export",
+    "geometric",
+    "load_exported",
+    "onnx",
+    "register_op",
+    "sciml",
+    "testing",
+    "wrap",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -5,28 +5,22 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 from jax import lax
-from jax.extend.mlir import refine_polymorphic_shapes
 
 from ir.context import Context, runnable_graph
-from ir.errors import Error, InputError, UnsupportedError, brief, suggest
+from ir.errors import InputError, brief, suggest
 from ir.formats.storage import FilePath, as_path
 from ir.graph import Graph
-from ir.host import to_host
 from ir.narrowing import narrow
 from ir.precision import half_type
 from ir.registry.operation import Effect
 from ir.rewrite.pattern import Pattern
 from ir.types import ScalarType, Type
-from ir.values import Array
-from lower import status, x64
 from lower.artifacts import contents, preparation
-from lower.artifacts.contents import Artifact, Module, Parameter, Settings, flatten, unflatten
-from lower.artifacts.signatures import common_type, listed_types, sample_types, symbolic_refusal, symbolic_types
-from lower.options import Options, Precision
-from lower.program import Program
+from lower.artifacts.contents import Artifact, Parameter, Settings
+from lower.artifacts.modules import ModuleExporter
+from lower.artifacts.signatures import common_type, listed_types
+from lower.options import Precision
 
 PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 DEFAULT_PLATFORMS = ("cpu", "cuda", "tpu")
@@ -68,7 +62,7 @@ def export(
     word = precision.name.lower() if isinstance(precision, lax.Precision) else precision
     settings = Settings(word, None if dtype is None else half_type(dtype).name, optimize, fast_math)
     options = preparation.options_of(settings, patterns, x32)
-    exporter = _Exporter(options, _checked_platforms(platforms), gradient, _strings(constraints, "constraints"))
+    exporter = ModuleExporter(options, _checked_platforms(platforms), gradient, _strings(constraints, "constraints"))
     variants = _variants(graph, signatures, x32)
     graphs = list(dict.fromkeys(each for each, _ in variants))
     if exporter.constraints and all(of.is_concrete for _, types in variants for of in types):
@@ -163,85 +157,3 @@ def _warn_of_prints(graph: Graph) -> None:
         nodes = [node for node in preparation.nodes_of(graph) if Effect.ORDERED in node.effects and not node.subgraphs]
         others = f" and {len(nodes) - 1} more" * (len(nodes) > 1)
         warnings.warn(f"an artifact cannot print, so Print is dropped: {nodes[0].describe()}{others}", stacklevel=3)
-
-
-class _Exporter:
-    def __init__(self, options: Options, platforms: list[str], gradient: bool, constraints: list[str]) -> None:
-        self.platforms, self.constraints = platforms, constraints
-        self.checks = status.CheckTable()
-        self._options, self._gradient = options, gradient
-
-    def module(self, graph: Graph, types: list[Type]) -> Module:
-        is_symbolic = not all(of.is_concrete for of in types)
-        sized = symbolic_types(types, self.constraints) if is_symbolic else types
-        try:
-            program = Program(preparation.prepare(graph, sized, self._options), self._options.precision, self.checks)
-        except Exception as error:
-            if is_symbolic:
-                raise symbolic_refusal(error) from error
-            raise
-        preparation.refuse_host_ops(program.graph)
-        serialized, has_checks = self._serialize(program, types, is_symbolic)
-        output = (graph if is_symbolic else program.graph).get_output_node().type
-        names = [str(node.name) for node in program.graph.parameter_nodes]
-        return Module(serialized, types, output, names, program.large_constants, has_checks, lambda: graph)
-
-    def _serialize(self, program: Program, types: list[Type], is_symbolic: bool) -> tuple[bytes, bool]:
-        function = _FlatFunction(program)
-
-        def lower_both_passes() -> bytes:
-            exported = jax.export.export(jax.jit(function.main), platforms=self.platforms)(*function.arguments())
-            if is_symbolic and (sample := sample_types(types, self.constraints)) is not None:
-                _try_sizes(exported, [*function.arguments()[:2], *abstract_arrays(sample)])
-            return bytes(exported.serialize(vjp_order=int(self._gradient)))
-
-        widens = not x64.is_enabled() and not self._options.x32
-        try:
-            with jax.enable_x64(not self._options.x32):
-                return (x64.widened(lower_both_passes) if widens else lower_both_passes)(), function.has_checks
-        except Exception as error:
-            if isinstance(error, UnsupportedError) or (isinstance(error, Error) and not is_symbolic):
-                raise
-            if is_symbolic and (not function.is_traced or isinstance(error, jax.errors.InconclusiveDimensionOperation)):
-                raise symbolic_refusal(error) from error
-            what = "the graph and its gradient" if self._gradient else "the graph"
-            raise UnsupportedError(f"JAX cannot export {what} for {', '.join(self.platforms)}: {error}") from error
-
-
-def _try_sizes(exported: Any, arguments: list[Any]) -> None:
-    """XLA cannot carry sizes through every operation, and would otherwise say so only on the serving machine."""
-    lowered = jax.jit(exported.call).trace(*arguments).lower(lowering_platforms=exported.platforms[:1])
-    try:
-        refine_polymorphic_shapes(lowered.as_text(debug_info=True).encode(), enable_shardy=True)
-    except jax.errors.JaxRuntimeError as error:
-        raise symbolic_refusal(error) from error
-
-
-class _FlatFunction:
-    """A program on plain lists of arrays, so that its caller needs none of our classes."""
-
-    def __init__(self, program: Program) -> None:
-        self._program = program
-        self._parameters = {str(node.name): node.type for node in program.graph.parameter_nodes}
-        self._stored = [*self._parameters.values(), *(stored.type for stored in program.large_constants)]
-        self._inputs = [node.type for node in program.graph.inputs]
-        self.is_traced = self.has_checks = False
-
-    def arguments(self) -> list[Any]:
-        return [abstract_arrays(self._stored), jax.ShapeDtypeStruct((2,), np.uint32), *abstract_arrays(self._inputs)]
-
-    def main(self, stored: list[Array], key: Array, *inputs: Array) -> tuple[list[Array], Array]:
-        arrays = iter([*stored, *inputs])
-
-        def take(of: Type) -> Any:
-            return unflatten(of, lambda leaf: next(arrays))
-
-        parameters = {name: take(of) for name, of in self._parameters.items()}
-        constants = [take(constant.type) for constant in self._program.large_constants]
-        result, failure = self._program.run(parameters, constants, key, [to_host(take(of), of) for of in self._inputs])
-        self.is_traced, self.has_checks = True, failure is not None
-        return flatten([result]), jnp.asarray(status.OK) if failure is None else failure
-
-
-def abstract_arrays(types: Iterable[Type]) -> list[jax.ShapeDtypeStruct]:
-    return flatten(unflatten(of, lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.scalar.dtype)) for of in types)

@@ -26,7 +26,7 @@ from ir.types import Dim, Type
 from ir.values import Array, Value
 from lower.artifacts import contents, preparation
 from lower.artifacts.contents import Artifact, Module, flatten, unflatten
-from lower.artifacts.exporting import abstract_arrays
+from lower.artifacts.modules import abstract_arrays
 from lower.artifacts.signatures import broken_constraint, dims_of
 from lower.kernels.loops import forward_mode_only
 from lower.options import find_device

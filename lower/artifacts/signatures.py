@@ -71,9 +71,8 @@ def sample_types(types: Sequence[Type], constraints: Sequence[str]) -> list[Type
     return None
 
 
-def symbolic_refusal(error: Exception) -> UnsupportedError:
+def symbolic_refusal(error: Exception, where: str = "the graph") -> UnsupportedError:
     """Any rule may trip over a symbolic size, in any way, so the node is looked up in the frames that raised."""
-    where = "the graph"
     while isinstance(error, InputError | GraphError) and isinstance(error.__context__, GraphError):
         error = error.__context__
         if str(error).startswith("node "):  # `specialize` has named it.

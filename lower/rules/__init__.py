@@ -5,6 +5,7 @@ Ops that only move elements have one rule for all backends, beside their definit
 
 from lower.rules import (  # noqa: F401  Importing a family registers its rules.
     arithmetic,
+    attending,
     comparisons,
     control,
     conversions,
@@ -14,6 +15,7 @@ from lower.rules import (  # noqa: F401  Importing a family registers its rules.
     joins,
     layers,
     messages,
+    norms,
     numerics,
     oblivious,
     permutations,

@@ -165,7 +165,7 @@ def test_what_xla_cannot_size_is_refused_when_exporting(reload):
     try:
         loaded = reload(ir.trace(as_bytes, ir.u32["n"]))
     except ir.UnsupportedError as error:
-        assert "signatures=" in str(error)
+        assert "node %1 (wrap:" in str(error) and "signatures=" in str(error)
     else:  # With an XLA that can.
         assert loaded([258]).tolist() == [[2, 1, 0, 0]]
 

@@ -17,7 +17,7 @@ NETWORKS = {
 }
 EXPORTS = [
     *((name, False) for name in NETWORKS),
-    *(pytest.param(name, True, marks=pytest.mark.slow) for name in ("resnet", "gpt2")),
+    *(pytest.param(name, True, marks=pytest.mark.slow) for name in NETWORKS),
 ]
 
 

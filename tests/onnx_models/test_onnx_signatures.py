@@ -210,3 +210,12 @@ def test_draws_follow_the_key():
     np.testing.assert_array_equal(y, 4.0 * kept)
     assert 200 < kept.sum() < 300
     assert (model(x, key=1)["y"] == y).all() and (model(x, key=2)["y"] != y).any()
+
+
+@pytest.mark.parametrize("size", [4, 400])
+def test_selections_from_stored_tensors_are_constant(size):
+    text = "g (float[n] x) => (y) { m = Greater(w, half) i = NonZero(m) y = Gather(x, i) }"
+    w, x = np.arange(size, dtype=np.float32) % 2, np.arange(size, dtype=np.float32)
+    model = lower.onnx.load(parse(text, w=w, half=np.float32(0.5)))
+    assert model.parameters == {}
+    np.testing.assert_array_equal(model(x)["y"], x[None, 1::2])

@@ -9,7 +9,7 @@ from ir.errors import FormatError, UnsupportedError
 from ir.formats.onnx.operators.selections import DEPENDS_ON_DATA
 from ir.formats.onnx.resolution import Library, Standard, objections
 from ir.formats.onnx.structure import Body, Function, Opsets
-from ir.formats.onnx.table import TRANSLATORS
+from ir.formats.onnx.table import TRANSLATORS, Selector
 from ir.formats.onnx.tensors import SCALARS, scalar_of
 from ir.types import SCALAR_OF_DTYPE
 
@@ -78,7 +78,7 @@ def _sized_by_data(body: Body, varying: set[str], supplied: Mapping[str, object]
         translator = None if node.operator in supplied else TRANSLATORS.get(node.operator)
         reads = {"Shape": (), "Size": (), "CastLike": node.inputs[:1], "Compress": node.inputs[1:]}
         if not varying.isdisjoint(reads.get(node.operator, node.reads)):
-            if translator is not None and translator.is_data_dependent:
+            if translator is not None and Selector in translator.forms.values():
                 yield f"node {node.label}: {DEPENDS_ON_DATA}"
             if translator is not None and not node.bodies:  # What a body reads, it may read only for its shape.
                 varying.update(node.outputs)

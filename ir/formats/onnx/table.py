@@ -28,6 +28,8 @@ Known = Annotated[NumpyArray, "known"]
 """An input whose value must be known, as an array. A model's input that it depends on joins the signature."""
 KnownInts = Annotated[list[int], "known integers"]
 KnownInt = Annotated[int, "known integer"]
+Selector = Annotated[Tensor, "selector"]
+"""An input whose value sets the size of the result, in a way that is meant to vary from call to call."""
 Tensors = Annotated[tuple[Tensor, ...], "sequence"]
 Anything = Annotated[Value, "anything"]
 ElementType = Annotated[int, "element type"]
@@ -49,8 +51,8 @@ class Site:
 
 
 class Translator:
-    def __init__(self, function: Callable[..., Any], note: str, is_data_dependent: bool) -> None:
-        self.function, self.note, self.is_data_dependent = function, note, is_data_dependent
+    def __init__(self, function: Callable[..., Any], note: str) -> None:
+        self.function, self.note = function, note
         parameters = dict(inspect.signature(function, eval_str=True).parameters)
         self._takes_site = parameters.pop("site", None) is not None
         self.forms = {name: _without_none(each.annotation) for name, each in parameters.items()}
@@ -86,7 +88,7 @@ class Translator:
         if not isinstance(value, tuple if form == Tensors else Tensor):
             came = "nothing" if value is None else "a tensor" if isinstance(value, Tensor) else "a sequence"
             raise GraphError(f"{parameter.name!r} must be a {'sequence' if form == Tensors else 'tensor'}, got {came}")
-        if not isinstance(value, Tensor) or form is Tensor:
+        if not isinstance(value, Tensor) or form in (Tensor, Selector):
             return value
         if form not in KNOWN_FORMS:
             return value.node
@@ -109,11 +111,11 @@ def _as_array(attribute: Any) -> NumpyArray:
 TRANSLATORS: dict[str, Translator] = {}
 
 
-def translates(*operators: str, note: str = "", is_data_dependent: bool = False) -> Callable[[Translate], Translate]:
+def translates(*operators: str, note: str = "") -> Callable[[Translate], Translate]:
     """A decorator that registers a translator. `note` gives its limits, for the manual's table."""
 
     def decorate(function: Translate) -> Translate:
-        TRANSLATORS.update(dict.fromkeys(operators, Translator(function, note, is_data_dependent)))
+        TRANSLATORS.update(dict.fromkeys(operators, Translator(function, note)))
         return function
 
     return decorate

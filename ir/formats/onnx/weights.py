@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ir.formats.onnx.structure import Body, Function
-from ir.formats.onnx.table import KNOWN_FORMS, TRANSLATORS, Statistic
+from ir.formats.onnx.table import KNOWN_FORMS, TRANSLATORS, Selector, Statistic
 from ir.formats.onnx.tensors import NumpyArray, widened
 from ir.types import SCALAR_OF_DTYPE, ArrayType
 from ir.values import TypedValue
@@ -17,6 +17,7 @@ MAX_CONSTANT_ELEMENTS = 64
 _MAX_INLINE_ELEMENTS = 1024
 _PLUMBING = frozenset(["Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Concat", "Slice", "Gather"])
 _SHAPE_ARITHMETIC = _PLUMBING | {"Add", "Sub", "Mul", "Div", "Min", "Max", "Floor", "Ceil", "Round"}
+_COMPARISONS = frozenset(["Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "Not", "And", "Or"])
 
 Functions = Mapping[tuple[str, str, str], Function]
 
@@ -52,6 +53,7 @@ def find_weights(body: Body, functions: Functions, frozen: set[str]) -> dict[str
     """The stored tensors that become parameters of the graph. The others are constants."""
     statistics = _reaching(body, functions, (Statistic,), _PLUMBING, {})
     settings = _reaching(body, functions, KNOWN_FORMS, _SHAPE_ARITHMETIC, {})
+    frozen = frozen | _reaching(body, functions, (Selector,), _SHAPE_ARITHMETIC | _COMPARISONS, {})
     weights = {}
     for name, array in body.stored.items():
         if name not in body.reads:

@@ -6,9 +6,9 @@ import numpy as np
 
 from ir.errors import UnsupportedError
 from ir.formats.onnx.operators.common import axis_of, require
-from ir.formats.onnx.table import Known, translates
+from ir.formats.onnx.table import Known, Selector, translates
 from ir.formats.onnx.tensors import NumpyArray
-from ir.formats.onnx.values import Tensor
+from ir.formats.onnx.values import Tensor, known_value, unknowns_of
 from ir.node import Node
 
 DEPENDS_ON_DATA = (
@@ -19,24 +19,25 @@ _NOTE = "only for values that are constant or part of the signature"
 
 
 def _known(tensor: Tensor) -> NumpyArray:
-    if tensor.known is None:
+    """No input joins the signature for this, since every call would compile."""
+    if any(each.is_input or each.obstacle for each in unknowns_of([tensor])):
         raise UnsupportedError(DEPENDS_ON_DATA)
-    return tensor.known
+    return known_value(tensor, "the size of the result")
 
 
-@translates("NonZero", note=_NOTE, is_data_dependent=True)
-def non_zero(x: Tensor) -> NumpyArray:
+@translates("NonZero", note=_NOTE)
+def non_zero(x: Selector) -> NumpyArray:
     return np.argwhere(_known(x) != 0).T.astype(np.int64)
 
 
-@translates("Compress", note=f"the condition: {_NOTE}", is_data_dependent=True)
-def compress(x: Node, condition: Tensor, *, axis: int | None = None) -> Node:
+@translates("Compress", note=f"the condition: {_NOTE}")
+def compress(x: Node, condition: Selector, *, axis: int | None = None) -> Node:
     chosen = np.flatnonzero(_known(condition)).astype(np.int32)
     return x.flatten().gather(chosen) if axis is None else x.gather(chosen, axis)
 
 
-@translates("Unique", note=_NOTE, is_data_dependent=True)
-def unique(x: Tensor, *, sorted: int, axis: int | None = None) -> list[NumpyArray]:
+@translates("Unique", note=_NOTE)
+def unique(x: Selector, *, sorted: int, axis: int | None = None) -> list[NumpyArray]:
     array, axis = (_known(x).ravel(), 0) if axis is None else (_known(x), axis_of(x, axis))
     comparable = array.astype(np.float32) if x.scalar.name == "bf16" else array
     _, first, inverse, counts = np.unique(comparable, True, True, True, axis=axis if array.ndim > 1 else None)
@@ -45,10 +46,10 @@ def unique(x: Tensor, *, sorted: int, axis: int | None = None) -> list[NumpyArra
     return [np.take(array, first[order], axis), *(each.astype(np.int64) for each in numbers)]
 
 
-@translates("NonMaxSuppression", note=_NOTE, is_data_dependent=True)
+@translates("NonMaxSuppression", note=_NOTE)
 def non_max_suppression(
-    boxes: Tensor,
-    scores: Tensor,
+    boxes: Selector,
+    scores: Selector,
     most: Known | None = None,
     iou_threshold: Known | None = None,
     score_threshold: Known | None = None,

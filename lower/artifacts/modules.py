@@ -1,0 +1,130 @@
+"""Lowering one graph, for one list of input types, to a serialised `jax.export` module."""
+
+import bisect
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.mlir import refine_polymorphic_shapes
+
+from ir.errors import Error, UnsupportedError
+from ir.graph import Graph
+from ir.host import to_host
+from ir.node import Node
+from ir.types import Type
+from ir.values import Array
+from lower import status, x64
+from lower.artifacts import preparation
+from lower.artifacts.contents import Module, flatten, unflatten
+from lower.artifacts.signatures import sample_types, symbolic_refusal, symbolic_types
+from lower.options import Options
+from lower.program import Program
+
+
+class ModuleExporter:
+    def __init__(self, options: Options, platforms: list[str], gradient: bool, constraints: list[str]) -> None:
+        self.platforms, self.constraints = platforms, constraints
+        self.checks = status.CheckTable()
+        self._options, self._gradient = options, gradient
+
+    def module(self, graph: Graph, types: list[Type]) -> Module:
+        is_symbolic = not all(of.is_concrete for of in types)
+        sized = symbolic_types(types, self.constraints) if is_symbolic else types
+        try:
+            prepared = preparation.prepare(graph, sized, self._options)
+        except Exception as error:
+            if is_symbolic:
+                raise symbolic_refusal(error) from error
+            raise
+        preparation.refuse_host_ops(prepared)
+        function = self._function(prepared)
+        sample = sample_types(types, self.constraints) if is_symbolic else None
+        try:
+            serialized = self._serialize(function, sample, self._gradient)
+        except Exception as error:
+            if isinstance(error, UnsupportedError) or (isinstance(error, Error) and not is_symbolic):
+                raise
+            raise self._refusal(error, prepared, sample, is_symbolic) from error
+        output = (graph if is_symbolic else prepared).get_output_node().type
+        names = [str(node.name) for node in prepared.parameter_nodes]
+        return Module(serialized, types, output, names, function.constants, function.has_checks, lambda: graph)
+
+    def _function(self, graph: Graph) -> "_FlatFunction":
+        return _FlatFunction(Program(graph, self._options.precision, self.checks))
+
+    def _serialize(self, function: "_FlatFunction", sample: list[Type] | None, gradient: bool) -> bytes:
+        def lower_both_passes() -> bytes:
+            arguments = function.arguments()
+            exported = jax.export.export(jax.jit(function.main), platforms=self.platforms)(*arguments)
+            if sample is not None:
+                _try_sizes(exported, [*arguments[:2], *abstract_arrays(sample)])
+            return bytes(exported.serialize(vjp_order=int(gradient)))
+
+        widens = not x64.is_enabled() and not self._options.x32
+        with jax.enable_x64(not self._options.x32):
+            return (x64.widened(lower_both_passes) if widens else lower_both_passes)()
+
+    def _refusal(self, error: Exception, graph: Graph, sample: list[Type] | None, is_symbolic: bool) -> Error:
+        """JAX's late failures name no node, so the first that fails is found by exporting parts of the graph."""
+        nodes = graph.get_nodes()
+
+        def fails(last: Node) -> bool:
+            try:
+                self._serialize(self._function(_up_to(last)), sample, self._gradient)
+            except Exception:
+                return True
+            return False
+
+        culprit = nodes[min(bisect.bisect_left(nodes, True, key=fails), len(nodes) - 1)]
+        if is_symbolic:
+            return symbolic_refusal(error, culprit.describe())
+        what = f"{culprit.describe()}{' with its gradient' * self._gradient}"
+        return UnsupportedError(f"JAX cannot export {what} for {', '.join(self.platforms)}: {error}")
+
+
+def _up_to(last: Node) -> Graph:
+    """All the inputs, and the nodes up to this one, each of which is in the output."""
+    copy = last.graph.empty_copy()
+    nodes: dict[Node, Node] = {}
+    for node in (node for node in last.graph.get_nodes() if node.id <= last.id or node.op == "Input"):
+        nodes[node] = copy.append_copy(node, [nodes[operand] for operand in node.operands], node.attrs, node.type)
+    return copy.finish_as_root(copy.create_tuple(list(nodes.values())))
+
+
+def _try_sizes(exported: Any, arguments: list[Any]) -> None:
+    """XLA cannot carry sizes through every operation, and would otherwise say so only on the serving machine."""
+    lowered = jax.jit(exported.call).trace(*arguments).lower(lowering_platforms=exported.platforms[:1])
+    refine_polymorphic_shapes(lowered.as_text().encode(), enable_shardy=True)
+
+
+class _FlatFunction:
+    """A program on plain lists of arrays, so that its caller needs none of our classes."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self.constants = program.large_constants
+        self._parameters = {str(node.name): node.type for node in program.graph.parameter_nodes}
+        self._stored = [*self._parameters.values(), *(stored.type for stored in self.constants)]
+        self._inputs = [node.type for node in program.graph.inputs]
+        self.has_checks = False
+
+    def arguments(self) -> list[Any]:
+        return [abstract_arrays(self._stored), jax.ShapeDtypeStruct((2,), np.uint32), *abstract_arrays(self._inputs)]
+
+    def main(self, stored: list[Array], key: Array, *inputs: Array) -> tuple[list[Array], Array]:
+        arrays = iter([*stored, *inputs])
+
+        def take(of: Type) -> Any:
+            return unflatten(of, lambda leaf: next(arrays))
+
+        parameters = {name: take(of) for name, of in self._parameters.items()}
+        constants = [take(constant.type) for constant in self.constants]
+        result, failure = self._program.run(parameters, constants, key, [to_host(take(of), of) for of in self._inputs])
+        self.has_checks = failure is not None
+        return flatten([result]), jnp.asarray(status.OK) if failure is None else failure
+
+
+def abstract_arrays(types: Iterable[Type]) -> list[jax.ShapeDtypeStruct]:
+    return flatten(unflatten(of, lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.scalar.dtype)) for of in types)
