@@ -100,9 +100,10 @@ class Executable:
             return Wide(0, 0, leaf.scalar.is_signed) if leaf.scalar.bits == 128 else 0
 
         result = build_value(self._program.graph.get_output_node().type, placeholder)
-        trees = map(jax.tree.structure, [(tuple(arguments), {}), (result, 0 if header["has_status"] else None)])
+        inputs = jax.tree.structure((tuple(arguments), {}))
+        outputs = jax.tree.structure((result, 0 if header["has_status"] else None))
         device = self._device()
         try:
-            return serialize_executable.deserialize_and_load(code, *trees, device.client, [device])
+            return serialize_executable.deserialize_and_load(code, inputs, outputs, device.client, [device])
         except jax.errors.JaxRuntimeError:  # XLA has its own tests of whether the code suits this machine.
             return None

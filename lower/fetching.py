@@ -4,14 +4,15 @@ import os
 from time import perf_counter
 from typing import Any
 
-import jax
 import numpy as np
+
+from ir.values import Array
 
 _POLLING_SECONDS = 100e-6
 _let_others_run = getattr(os, "sched_yield", lambda: None)  # XLA's thread may be waiting for this very core.
 
 
-def fetch(array: jax.Array) -> np.ndarray[Any, Any]:
+def fetch(array: Array) -> np.ndarray[Any, Any]:
     """A read-only NumPy view or copy.
 
     A thread that blocks takes longer to wake than a small program takes to run, so this first polls for a moment.
@@ -21,6 +22,6 @@ def fetch(array: jax.Array) -> np.ndarray[Any, Any]:
         while not array.is_ready() and perf_counter() < deadline:
             _let_others_run()
     try:
-        return np.asarray(memoryview(array))  # type: ignore[arg-type]
+        return np.asarray(memoryview(array))
     except (BufferError, TypeError, ValueError):  # It lies on an accelerator or on several devices.
         return np.asarray(array)

@@ -96,7 +96,8 @@ def write_file(path: FilePath, data: bytes) -> None:
     """Replaces a file in one step, so that a failure leaves the old one whole. Follows symbolic links."""
     path = as_path(path)
     try:
-        if path.is_char_device() or path.is_fifo() or path.is_block_device():  # A device or a pipe must be written to, not replaced.
+        # A device or a pipe must be written to, not replaced.
+        if path.is_char_device() or path.is_fifo() or path.is_block_device():
             path.write_bytes(data)
         else:
             _replace(Path(os.path.realpath(path)), data)

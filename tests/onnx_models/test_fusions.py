@@ -9,6 +9,7 @@ import pytest
 import ir
 import lower
 from ir import ops
+from tests.onnx_models.building import parse
 
 SHAPES = [(1, 3, 4, 4), (1, 3, 4, 4), (4,)]
 FUSED = {"LayerNorm", "RmsNorm", "Gelu", "Attention"}
@@ -64,7 +65,6 @@ HOLDS_BACK = {
     "another width": lambda x, y, w: x * gate(x, 1.414) * 0.5,
     "another's gate": lambda x, y, w: x * gate(y) * 0.5,
     "a square": lambda x, y, w: 0.5 * x * tanh_gate(x, x * x),
-    "half precision": lambda x, y, w: (h := x.cast(ir.f16)) * gate(h) * 0.5,
     "over the queries": lambda x, y, w: weights(x, y, w, -2) @ x,
     "weights in use": lambda x, y, w: ((p := weights(x, y, w)) @ x, p),
     "guarded weights in use": lambda x, y, w: (guarded(p := weights(x, y, w)) @ x, p),
@@ -87,14 +87,25 @@ def computing_ops(graph):
 @pytest.mark.parametrize("name", FIRES)
 def test_fires_and_keeps_values(name):
     function, wanted = FIRES[name]
-    optimized = ir.optimize(graph := traced(function)).graph
+    optimized = ir.optimize(graph := traced(function), fast_math=True).graph
+    assert FUSED.isdisjoint(computing_ops(ir.optimize(graph).graph))
     assert computing_ops(optimized) == wanted
     np.testing.assert_allclose(ir.evaluate(optimized, arrays()), ir.evaluate(graph, arrays()), 1e-5, 1e-6)
 
 
 @pytest.mark.parametrize("name", HOLDS_BACK)
 def test_holds_back(name):
-    assert FUSED.isdisjoint(computing_ops(ir.optimize(traced(HOLDS_BACK[name])).graph))
+    assert FUSED.isdisjoint(computing_ops(ir.optimize(traced(HOLDS_BACK[name]), fast_math=True).graph))
+
+
+@pytest.mark.parametrize(("scalar", "is_fused"), [("float", True), ("float16", False)])
+def test_the_onnx_importer_fuses_full_precision(scalar, is_fused):
+    text = f"""g ({scalar}[2, 4] x) => (y) {{
+        s = Mul(x, x) m = ReduceMean(s, axes) v = Add(m, epsilon) r = Sqrt(v) y = Div(x, r) }}"""
+    epsilon = (np.float32 if is_fused else np.float16)(0.25)
+    graph = lower.onnx.load(parse(text, axes=np.int64([-1]), epsilon=epsilon)).graph(np.ones((2, 4)))
+    assert ("RmsNorm" in computing_ops(graph)) == is_fused
+    np.testing.assert_allclose(ir.evaluate(graph, [np.ones((2, 4))])["y"], 1.25**-0.5, 1e-3)
 
 
 def test_gradients_survive():
@@ -102,7 +113,7 @@ def test_gradients_survive():
         lambda x, y, w: sum(FIRES[name][0](x, y, w).sin().sum() for name in ("layer norm", "tanh", "guarded"))
     )
     fused, plain = (
-        jax.jit(jax.grad(lower.compile(graph, optimize=flag), (0, 1, 2)))(*arrays()) for flag in (True, False)
+        jax.jit(jax.grad(lower.compile(graph, fast_math=flag), (0, 1, 2)))(*arrays()) for flag in (True, False)
     )
     for pair in zip(fused, plain, strict=True):
         np.testing.assert_allclose(*pair, 1e-4, 1e-5)
@@ -111,7 +122,7 @@ def test_gradients_survive():
 def test_a_query_without_keys():
     x, y, _ = arrays()
     for function, wanted in ((FIRES["attention"][0], np.nan), (FIRES["guarded"][0], 0)):
-        result = ir.evaluate(ir.optimize(traced(function)).graph, [x, y, np.full(4, -np.inf)])
+        result = ir.evaluate(ir.optimize(traced(function), fast_math=True).graph, [x, y, np.full(4, -np.inf)])
         np.testing.assert_array_equal(result, np.full(x.shape, wanted))
 
 

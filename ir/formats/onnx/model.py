@@ -27,6 +27,8 @@ from ir.graph import Graph
 from ir.host import store_value
 from ir.node import Node
 from ir.origins import origin
+from ir.rewrite.optimizer import simplify
+from ir.rewrite.patterns.fusions import FUSIONS
 from ir.types import ArrayType, TupleType, Type, is_size
 
 MAX_SIGNATURE_ELEMENTS = 1024
@@ -101,7 +103,8 @@ class Model:
         with origin(""):
             graph.trace(build, [])
         static = {name: known[name] for name in layouts if name in known}
-        return Translation(graph.finalize().set_as_main(), static, {n: layout_of(v) for n, v in outputs.items()})
+        fused = simplify(graph.finalize().set_as_main(), FUSIONS, fast_math=False)
+        return Translation(fused, static, {name: layout_of(value) for name, value in outputs.items()})
 
     def _stored_values(self, graph: Graph, known: Mapping[str, str]) -> dict[str, Value]:
         values: dict[str, Value] = {name: Tensor(array) for name, array in self.body.stored.items()}

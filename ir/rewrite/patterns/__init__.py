@@ -1,7 +1,4 @@
-"""The default patterns, one family in each module. They keep values and gradients, unless `fast_math` is on.
-
-Those of `fusions` may change the last digits of floats.
-"""
+"""The default patterns, one family in each module. They keep values and gradients, unless `fast_math` is on."""
 
 from ir.rewrite.pattern import Pattern
 from ir.rewrite.patterns import algebra, arrays, bits, casts, containers, fusions, loops, messages, networks, products

@@ -1,7 +1,7 @@
 """The norms, GELU and attention that exporters spell out in small ops, each as one op.
 
-They hold for `f32` and `f64`, where the fused op differs from its parts only in the last digits, as XLA's own
-fusions do. The half types round visibly at every step, so those need `fast_math`.
+The fused op rounds differently from its parts, so these need `fast_math`. The ONNX importer also runs them by itself,
+as ONNX Runtime does, but only on `f32` and `f64`, where just the last digits differ.
 """
 
 import math
@@ -12,7 +12,7 @@ import ml_dtypes
 from ir.dimensions import normalize_axes
 from ir.node import Node
 from ir.rewrite.index import Index
-from ir.rewrite.pattern import NoMatch, pattern
+from ir.rewrite.pattern import NoMatch, Pattern, pattern
 from ir.rewrite.patterns.common import ROUNDS, SHARED, if_same_type
 
 _NOT_TRAILING = NoMatch("the mean is not over the last axes, with keepdims")
@@ -70,13 +70,13 @@ def _as_rms_norm(index: Index, node: Node, x: Node, radicand: Node) -> Node | No
     return None
 
 
-@pattern("Divide(x, Sqrt(radicand))", depth=5)
+@pattern("Divide(x, Sqrt(radicand))", depth=5, fast_math=True)
 def rms_norm_by_division(index: Index, node: Node, x: Node, radicand: Node) -> Node | NoMatch | None:
     """`x / sqrt(mean(x ** 2) + epsilon)`."""
     return _as_rms_norm(index, node, x, radicand)
 
 
-@pattern("Multiply(x, factor := (Rsqrt | Divide)(*_))", depth=6)
+@pattern("Multiply(x, factor := (Rsqrt | Divide)(*_))", depth=6, fast_math=True)
 def rms_norm_by_factor(index: Index, node: Node, x: Node, factor: Node) -> Node | NoMatch | None:
     """`x * rsqrt(mean(x ** 2) + epsilon)`, also with `1 / sqrt`."""
     if factor.op == "Rsqrt":
@@ -85,7 +85,7 @@ def rms_norm_by_factor(index: Index, node: Node, x: Node, factor: Node) -> Node 
     return _as_rms_norm(index, node, x, root.operands[0]) if root.op == "Sqrt" and _number(index, one) == 1 else None
 
 
-@pattern("RmsNorm(Subtract(x, mean := Mean(x)), *weight, axis=axis, epsilon=epsilon)")
+@pattern("RmsNorm(Subtract(x, mean := Mean(x)), *weight, axis=axis, epsilon=epsilon)", fast_math=True)
 def layer_norm(index: Index, x: Node, mean: Node, weight: list[Node], axis: int, epsilon: float) -> Node | NoMatch:
     """The RMS norm of `x - mean(x)`."""
     first = _first_trailing_axis(mean)
@@ -101,13 +101,13 @@ def _with_operand(index: Index, node: Node, norm: Node, extra: Node) -> Node | N
     return _objection(index, node, norm) or norm.definition(*norm.operands, extra, **norm.attrs)
 
 
-@pattern("Multiply(norm := (LayerNorm | RmsNorm)(_), weight)")
+@pattern("Multiply(norm := (LayerNorm | RmsNorm)(_), weight)", fast_math=True)
 def norm_weight(index: Index, node: Node, norm: Node, weight: Node) -> Node | NoMatch:
     """A norm, and the weight that follows it."""
     return _with_operand(index, node, norm, weight)
 
 
-@pattern("Add(norm := LayerNorm(_, _), bias)")
+@pattern("Add(norm := LayerNorm(_, _), bias)", fast_math=True)
 def norm_bias(index: Index, node: Node, norm: Node, bias: Node) -> Node | NoMatch:
     """A layer norm with a weight, and the bias that follows it."""
     return _with_operand(index, node, norm, bias)
@@ -128,7 +128,7 @@ def _gelu_kind(index: Index, gate: Node, x: Node) -> str | None:
     return None
 
 
-@pattern("Multiply(inner := Multiply(a, b), c)", depth=8)
+@pattern("Multiply(inner := Multiply(a, b), c)", depth=8, fast_math=True)
 def gelu(index: Index, node: Node, inner: Node, a: Node, b: Node, c: Node) -> Node | NoMatch | None:
     """`x * 0.5 * (1 + erf(x / sqrt(2)))` or its approximation by `tanh`, with the factors in any order."""
     for half, x, gate in ((a, b, c), (a, c, b), (c, a, b)):
@@ -170,13 +170,13 @@ def _as_attention(index: Index, node: Node, weights: Node, value: Node, zero_mas
     return None
 
 
-@pattern("Matmul(weights := Softmax(_), value)", depth=5)
+@pattern("Matmul(weights := Softmax(_), value)", depth=5, fast_math=True)
 def attention(index: Index, node: Node, weights: Node, value: Node) -> Node | NoMatch | None:
     """`softmax(query @ keys * scale + bias) @ value`, where the scale and the bias are optional."""
     return _objection(index, node, weights) or _as_attention(index, node, weights, value, False)
 
 
-@pattern("Matmul(guarded := Where(test := IsNan(weights), 0, weights), value)", depth=6)
+@pattern("Matmul(guarded := Where(test := IsNan(weights), 0, weights), value)", depth=6, fast_math=True)
 def guarded_attention(
     index: Index, node: Node, guarded: Node, test: Node, weights: Node, value: Node
 ) -> Node | NoMatch | None:
@@ -186,3 +186,6 @@ def guarded_attention(
     if len(index.consumers(weights)) > 2 or index.is_output(weights):
         return SHARED
     return _objection(index, node, guarded, test) or _as_attention(index, node, weights, value, True)
+
+
+FUSIONS = [member for member in list(globals().values()) if isinstance(member, Pattern)]
