@@ -3,50 +3,64 @@
 import argparse
 import importlib
 import inspect
-import pkgutil
+import subprocess
 import sys
-from types import ModuleType
+from pathlib import Path
 
-import benchmarks
-from benchmarks import harness
+from benchmarks import report
+
+MODULES = [
+    "kernels",
+    "calls",
+    "message_passing",
+    "onnx_models",
+    "sciml",
+    "custom_ops",
+    "rewriting",
+    "compile_time",
+    "scaling",
+]
 
 
 def main() -> int:
-    names = [module.name for module in pkgutil.iter_modules(benchmarks.__path__) if module.name != "__main__"]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("modules", nargs="*", help="the benchmarks to run (default: all)")
+    parser.add_argument("modules", nargs="*", help=f"any of {', '.join(MODULES)} (default: all)")
     parser.add_argument("--only", default="", metavar="TEXT", help="run the rows whose name contains this")
     parser.add_argument("--seconds", type=float, default=2.0, help="time to spend sampling each row")
     parser.add_argument("--strict", action="store_true", help="exit with 1 if a target is missed")
+    parser.add_argument("--update", type=Path, metavar="PAGE", help="put the tables into this page, and draw its chart")
     options = parser.parse_args()
-
-    imported = (importlib.import_module(f"benchmarks.{name}") for name in options.modules or names if name in names)
-    modules = {module.__name__.rpartition(".")[2]: module for module in imported if hasattr(module, "rows")}
-    if unknown := [name for name in options.modules if name not in modules]:
+    if unknown := [name for name in options.modules if name not in MODULES]:
         parser.error(f"no benchmark module named {', '.join(unknown)}")
+    if options.update and options.only:
+        parser.error("--update replaces whole tables, so it does not go with --only")
+    if len(options.modules) == 1:
+        return _run(options.modules[0], options)
 
-    lines = [line for name, module in modules.items() for line in _run(name, module, options)]
-    libraries = {name for module in modules.values() for name in _libraries(module)}
-    print(harness.environment({"jax", "jaxlib", "numpy", *libraries}))
-    missed = sum(line.missed for line in lines)
-    print(f"\nFirst calls include compilation, and are given as ours / the peer's. Targets missed: {missed}.")
-    return int(options.strict and missed > 0)
+    # Each module gets a process, so that none inherits the memory or the threads of another's peers.
+    flags = [f"--only={options.only}", f"--seconds={options.seconds}", *["--strict"] * options.strict]
+    flags += [f"--update={options.update}"] if options.update else []
+    commands = ([sys.executable, "-m", "benchmarks", name, *flags] for name in options.modules or MODULES)
+    return int(any([subprocess.call(command) for command in commands]))  # noqa: C419  All must run.
 
 
-def _run(name: str, module: ModuleType, options: argparse.Namespace) -> list[harness.Line]:
-    lines = []
+def _run(name: str, options: argparse.Namespace) -> int:
+    from benchmarks import harness
+
+    module, lines = importlib.import_module(f"benchmarks.{name}"), []
     for row in module.rows():
         if options.only in row.name:
-            print(f"{name}: {row.name}", file=sys.stderr)
-            lines += harness.measure(row, seconds=options.seconds)
-    if lines:
-        print(f"## {name}\n\n{harness.tables(lines)}\n", flush=True)
-    return lines
-
-
-def _libraries(module: ModuleType) -> set[str]:
-    """The top-level modules that a benchmark imports."""
-    return {member.__name__.partition(".")[0] for _, member in inspect.getmembers(module, inspect.ismodule)}
+            lines += (measured := harness.measure(row, seconds=options.seconds))
+            print(*(" | ".join(line.cells) for line in measured), sep="\n", file=sys.stderr)
+    if not lines:
+        return 0
+    libraries = {member.__name__.partition(".")[0] for _, member in inspect.getmembers(module, inspect.ismodule)}
+    results = f"{harness.tables(lines)}\n\n{harness.environment({'jax', 'numpy', *libraries} - {'ir', 'lower'})}"
+    print(f"## {name}\n\n{results}\n", flush=True)
+    if options.update:
+        report.update(options.update, name, results)
+        report.draw(options.update)
+    return int(options.strict and any(line.missed for line in lines))
 
 
 if __name__ == "__main__":

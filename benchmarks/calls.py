@@ -16,16 +16,19 @@ import lower
 from benchmarks.harness import Figure, Peer, Race, Row, assert_close
 
 _CALLS_PER_SAMPLE = 200
+_WITHIN = 1 / 1.05
 
 
 def rows() -> Iterator[Row]:
     yield long_loop()
+    yield from scalar_state("uncoupled", lambda tanh, own, neighbour, k, x: tanh(own * k + x))
+    yield from scalar_state("a ring", lambda tanh, own, neighbour, k, x: own + 0.01 * (k * tanh(neighbour) - own + x))
     yield from network()
     small = jnp.ones(8), jnp.ones(8)
     plain = lower.compile(ir.trace(lambda a, b: a * b + 1, ir.f32[8], ir.f32[8]))
     checked = lower.compile(ir.trace(lambda a, b: ir.ops.assert_("a > 0", a[0] > 0, a * b + 1), ir.f32[8], ir.f32[8]))
     bare = partial(jax.jit(lambda a, b: a * b + 1), *small)
-    yield Figure("a call, over bare `jax.jit`", partial(overhead, partial(plain, *small), bare), "µs", at_most=15)
+    yield Figure("a call, over bare `jax.jit`", partial(overhead, partial(plain, *small), bare), "µs", at_most=5)
     yield Figure("the same with a check", partial(overhead, partial(checked, *small), bare), "µs", at_most=15)
 
 
@@ -39,8 +42,37 @@ def long_loop(steps: int = 100_000) -> Race:
 
     f = lower.compile(ir.trace(built, ir.f32[8], ir.f32[steps, 8]))
     data = jnp.zeros(8), jax.random.normal(jax.random.key(0), (steps, 8))
-    peer = Peer("`lax.scan`", partial(jax.jit(partial(lax.scan, step)), *data), 1 / 1.1, assert_close(1e-4))
+    peer = Peer("`lax.scan`", partial(jax.jit(partial(lax.scan, step)), *data), _WITHIN, assert_close(1e-4))
     return Race("`iterate`, 100k steps", partial(f, *data), [peer])
+
+
+def scalar_state(name: str, update: Callable[..., Any], size: int = 60, steps: int = 10_000) -> Iterator[Race]:
+    """The state is a tuple of scalars, as in a model that is written species by species."""
+
+    def by_scalars(tanh: Callable[[Any], Any], rates: Any, state: Any, x: Any) -> tuple[Any, None]:
+        return tuple(update(tanh, state[i], state[i - 1], rates[i], x) for i in range(size)), None
+
+    def built(start: ir.Node, rates: ir.Node, xs: ir.Node) -> ir.Node:
+        step, state = partial(by_scalars, ir.ops.tanh, rates), tuple(start[i] for i in range(size))
+        return ir.ops.stack(list(ir.ops.iterate(step, state, xs.array_to_vector())[0]), [size])
+
+    def plain(start: Array, rates: Array, xs: Array) -> Array:
+        return jnp.stack(lax.scan(partial(by_scalars, jnp.tanh, rates), tuple(start), xs)[0])
+
+    def by_hand(start: Array, rates: Array, xs: Array) -> Array:
+        return lax.scan(lambda state, x: (update(jnp.tanh, state, jnp.roll(state, 1), rates, x), None), start, xs)[0]
+
+    def gradient(function: Callable[..., Array]) -> Callable[..., Any]:
+        return jax.jit(jax.grad(lambda *arrays: function(*arrays).sum(), (0, 1)))
+
+    f = lower.compile(ir.trace(built, ir.f32[size], ir.f32[size], ir.f32[steps]))
+    data = jnp.ones(size), jnp.linspace(0.5, 1.5, size), jax.random.uniform(jax.random.key(0), [steps])
+    for suffix, ours, transform in ("", f, jax.jit), (", gradient", gradient(f), gradient):
+        peers = [
+            Peer(f"one `f32[{size}]`, by hand", partial(transform(by_hand), *data), 1 / 1.5, assert_close(1e-3)),
+            Peer("`lax.scan` on the scalars", partial(transform(plain), *data), 1, assert_close(1e-3)),
+        ]
+        yield Race(f"`iterate`, {size} scalars, {name}{suffix}", partial(ours, *data), peers, name == "a ring")
 
 
 def network(batch: int = 256, sizes: tuple[int, ...] = (784, 512, 512, 10)) -> Iterator[Race]:
@@ -62,8 +94,8 @@ def network(batch: int = 256, sizes: tuple[int, ...] = (784, 512, 512, 10)) -> I
 
     f, by_hand = lower.compile(ir.trace(built, ir.f32["batch", sizes[0]])), partial(forward, jnp.tanh)
     x = jnp.asarray(rng.normal(size=(batch, sizes[0])), np.float32)
-    peer = partial(Peer, "hand-written `jax.jit`", target=1 / 1.1, check=assert_close(1e-4))
-    yield Race("float MLP", partial(f, x), [peer(partial(jax.jit(by_hand), f.parameters, x))])
+    peer = partial(Peer, "hand-written `jax.jit`", target=_WITHIN, check=assert_close(1e-4))
+    yield Race("float MLP", partial(f, x), [peer(partial(jax.jit(by_hand), f.parameters, x))], True)
     ours, theirs = (partial(gradient(apply), f.parameters, x) for apply in (f.apply, by_hand))
     yield Race("float MLP, gradient", ours, [peer(theirs)])
 

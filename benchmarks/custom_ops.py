@@ -9,10 +9,7 @@ from jax import Array
 
 import ir
 import lower
-from benchmarks.harness import Peer, Race, assert_close
-
-# The speed-up that counts as a draw, given the noise of a timing.
-LEVEL = 0.9
+from benchmarks.harness import LEVEL, Peer, Race, assert_close
 
 
 def attention(x: Array) -> Array:

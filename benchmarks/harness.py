@@ -11,13 +11,16 @@ import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-MIN_ROUNDS = 3
+from benchmarks.memory import peak_megabytes
+
+MIN_ROUNDS = 5
 MAX_ROUNDS = 31
 SLOW_ROUND_SECONDS = 5
 # A sample repeats a quick call for about this long, to rise above the noise of the clock and the scheduler.
@@ -34,6 +37,7 @@ RACE_HEADER = (
     "Target",
     "Verdict",
     "First calls",
+    "Peak MB",
 )
 FIGURE_HEADER = ("Row", "Measured", "Target", "Verdict")
 
@@ -73,6 +77,8 @@ class Race:
     name: str
     ours: Callable[[], Any]
     peers: Sequence[Peer]
+    is_headline: bool = False
+    """Whether it is shown in bold, and in the chart."""
 
 
 @dataclass(frozen=True)
@@ -118,14 +124,22 @@ def _measure_figure(figure: Figure) -> Line:
 
 def _measure_race(race: Race, seconds: float) -> list[Line]:
     our_first, *first_calls = _check_results(race)
-    ours, *others = _interleave([race.ours, *(peer.call for peer in race.peers)], seconds)
+    calls, warm = [race.ours, *(peer.call for peer in race.peers)], []
+
+    def second_call(call: Callable[[], Any]) -> Any:
+        elapsed, result = _time(call)
+        warm.append(elapsed)
+        return result
+
+    our_peak, *peaks = (peak_megabytes(partial(second_call, call)) for call in calls)
+    ours, *others = _interleave(calls, warm, seconds)
     lines = []
-    for peer, theirs, first in zip(race.peers, others, first_calls, strict=True):
+    for peer, theirs, first, peak in zip(race.peers, others, first_calls, peaks, strict=True):
         # Taking the ratio within each round cancels drift in the machine's speed.
         low, ratio, high = np.percentile(np.divide(theirs, ours), [25, 50, 75])
         met = [] if peer.target is None else [ratio >= peer.target]
         cells = (
-            race.name,
+            f"**{race.name}**" if race.is_headline else race.name,
             _duration(statistics.median(ours)),
             peer.name,
             _duration(statistics.median(theirs)),
@@ -133,6 +147,7 @@ def _measure_race(race: Race, seconds: float) -> list[Line]:
             "" if peer.target is None else f"≥ {_round(peer.target)}x",
             _verdict(met),
             f"{_duration(our_first)} / {_duration(first)}",
+            "" if peak is None else f"{our_peak:,.0f} / {peak:,.0f}",
         )
         lines.append(Line(RACE_HEADER, cells, not all(met)))
     return lines
@@ -153,9 +168,8 @@ def _check_results(race: Race) -> list[float]:
     return times
 
 
-def _interleave(calls: Sequence[Callable[[], Any]], seconds: float) -> list[list[float]]:
-    """For each call, its time in each round."""
-    warm = [_time(call)[0] for call in calls]
+def _interleave(calls: Sequence[Callable[[], Any]], warm: Sequence[float], seconds: float) -> list[list[float]]:
+    """For each call, its time in each round. `warm` holds the time of each one's second call."""
     repeats = [max(1, int(SAMPLE_SECONDS / elapsed)) for elapsed in warm]
     # Calls this long need no warming, and are steady enough for one round more to do.
     is_slow = sum(warm) > SLOW_ROUND_SECONDS

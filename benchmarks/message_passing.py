@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import ir
@@ -33,14 +34,17 @@ Call = Callable[[], Any]
 
 @dataclass(frozen=True)
 class Problem:
-    """Weighted sums over the edges of a random graph. Its arrays are made on first use, as a row may be skipped."""
+    """Weighted messages over the edges of a random graph. Its arrays are made on first use, as a row may be skipped."""
 
     edges: int
     degrees: str
     has_edge_vectors: bool = False
+    reduce_op: str = "sum"
 
     def __str__(self) -> str:
-        return f"{self.edges / 1e6:g}M edges, {self.degrees}{', edge vectors' * self.has_edge_vectors}"
+        return (
+            f"{self.reduce_op}, {self.edges / 1e6:g}M edges, {self.degrees}{', edge vectors' * self.has_edge_vectors}"
+        )
 
     @functools.cached_property
     def arrays(self) -> tuple[np.ndarray, ...]:
@@ -70,6 +74,8 @@ def rows() -> Iterator[Row]:
     for edges in (EDGES, 10 * EDGES):
         for degrees in ("uniform", "power-law"):
             yield from _rows_of(Problem(edges, degrees))
+    for reduce_op in "mean", "max", "min":
+        yield from _rows_of(Problem(EDGES, "uniform", reduce_op=reduce_op))
     yield from _rows_of(Problem(EDGES, "uniform", has_edge_vectors=True))
     name = f"first call with {CONSTANT_EDGES / 1e6:g}M constant edges, over that with the edges as inputs"
     yield Figure(name, _cost_of_constant_edges, "x", at_most=1.1)
@@ -78,18 +84,17 @@ def rows() -> Iterator[Row]:
 def _rows_of(problem: Problem) -> Iterator[Row]:
     for is_training in (False, True):
         name = f"{problem}: {'forward and backward' if is_training else 'forward'}"
-        ours = _jitted(_fused, is_training)
-        plain = functools.partial(_run, _jitted(_plain, is_training), problem, "on_device")
-        peers = [Peer("`jax.ops.segment_sum`", plain, 1, _check)]
+        ours, plain = (_jitted(send, problem.reduce_op, is_training) for send in (_fused, _plain))
+        peers = [Peer("`jax.ops`", functools.partial(_run, plain, problem, "on_device"), 1, _check)]
         if _is_installed("torch"):
-            peers.append(Peer("PyTorch `index_add`", _lazily(_in_torch, problem, is_training), 1, _check))
+            peers.append(Peer("PyTorch", _lazily(_in_torch, problem, is_training), 1, _check))
         if _is_installed("paddle"):
-            peers.append(Peer("Paddle", _lazily(_in_paddle, problem, is_training), 1 if is_training else 4, _check))
+            peers.append(Peer("Paddle", _lazily(_in_paddle, problem, is_training), 1 if is_training else 6, _check))
         unprepared = functools.partial(_run, ours, problem, "on_device")
-        yield Race(name, unprepared, peers)
+        yield Race(name, unprepared, peers, problem == Problem(EDGES, "uniform"))
 
         peers = [Peer("ours, unprepared", unprepared, None, _check)]
-        if _is_installed("scipy") and not is_training and not problem.has_edge_vectors:
+        if _is_installed("scipy") and not is_training and not problem.has_edge_vectors and problem.reduce_op == "sum":
             peers.append(Peer("SciPy, prebuilt CSR", _lazily(_in_scipy, problem), LEVEL, _check))
         yield Race(f"{name}, prepared", functools.partial(_run, ours, problem, "prepared"), peers)
 
@@ -114,19 +119,23 @@ def _check(ours: Any, theirs: Any) -> None:
         assert np.abs(actual - expected).max() <= 1e-4 * np.abs(expected).max()
 
 
-def _fused(x: Any, y: Any, source: Any, target: Any, reduce_op: Any = "sum") -> Any:
+def _fused(x: Any, y: Any, source: Any, target: Any, reduce_op: Any) -> Any:
     return geometric.send_ue_recv(x, y, source, target, "mul", reduce_op)
 
 
-def _plain(x: Any, y: Any, source: Any, target: Any) -> Any:
-    return jax.ops.segment_sum(x[source] * y, target, NODES)
+def _plain(x: Any, y: Any, source: Any, target: Any, reduce_op: str) -> Any:
+    result = getattr(jax.ops, f"segment_{reduce_op.replace('mean', 'sum')}")(x[source] * y, target, NODES)
+    if reduce_op == "sum":
+        return result
+    degrees = jax.ops.segment_sum(jnp.ones_like(y[:, :1]), target, NODES)
+    return result / jnp.maximum(degrees, 1) if reduce_op == "mean" else jnp.where(degrees > 0, result, 0)
 
 
-def _jitted(send: Callable[..., Any], is_training: bool) -> Any:
+def _jitted(send: Callable[..., Any], reduce_op: str, is_training: bool) -> Any:
     def run(x: Any, y: Any, source: Any, target: Any, cotangent: Any) -> Any:
         if not is_training:
-            return send(x, y, source, target)
-        result, pull_back = jax.vjp(lambda x, y: send(x, y, source, target), x, y)
+            return send(x, y, source, target, reduce_op)
+        result, pull_back = jax.vjp(lambda x, y: send(x, y, source, target, reduce_op), x, y)
         return result, *pull_back(cotangent)
 
     return jax.jit(run)
@@ -141,7 +150,14 @@ def _in_torch(problem: Problem, is_training: bool) -> Call:
     x, y, source, target = x.requires_grad_(is_training), y.requires_grad_(is_training), source.long(), target.long()
 
     def run() -> Any:
-        result = torch.zeros(NODES, FEATURES).index_add_(0, target, x.index_select(0, source) * y)
+        result, messages = torch.zeros(NODES, FEATURES), x.index_select(0, source) * y
+        if problem.reduce_op in ("max", "min"):
+            rows = target[:, None].expand_as(messages)
+            result = result.scatter_reduce_(0, rows, messages, f"a{problem.reduce_op}", include_self=False)
+        else:
+            result = result.index_add_(0, target, messages)
+        if problem.reduce_op == "mean":
+            result = result / torch.bincount(target, minlength=NODES).clamp(min=1)[:, None]
         return (result.detach(), *torch.autograd.grad(result, (x, y), cotangent)) if is_training else result
 
     return run
@@ -152,7 +168,7 @@ def _in_paddle(problem: Problem, is_training: bool) -> Call:
     x.stop_gradient = y.stop_gradient = not is_training
 
     def run() -> Any:
-        result = paddle.geometric.send_ue_recv(x, y, source, target, "mul", "sum")
+        result = paddle.geometric.send_ue_recv(x, y, source, target, "mul", problem.reduce_op)
         return (result.detach(), *paddle.grad(result, [x, y], cotangent)) if is_training else result
 
     return run
@@ -165,9 +181,9 @@ def _in_scipy(problem: Problem) -> Call:
 
 
 def _temporary_megabytes(problem: Problem, is_training: bool) -> float:
-    """The most among the reductions, with and without preparation. `min` is compiled as `max` is."""
-    functions = [_jitted(functools.partial(_fused, reduce_op=name), is_training) for name in ("sum", "mean", "max")]
-    programs = (each.lower(*form).compile() for each in functions for form in (problem.on_device, problem.prepared))
+    """The most, with and without preparation."""
+    function = _jitted(_fused, problem.reduce_op, is_training)
+    programs = (function.lower(*form).compile() for form in (problem.on_device, problem.prepared))
     return max(program.memory_analysis().temp_size_in_bytes for program in programs) / 1e6
 
 

@@ -184,9 +184,9 @@ def test_named_sizes_the_text_form_and_transforms_without_x64(tmp_path):
 
     exact = ir.trace(small_network, f64[1, 2, 8, 9], f64[3, 2, 3, 3])
     step = random.normal(size=weight.shape) * 1e-6
-    ahead, behind = (ir.evaluate(exact, [x[0], weight + sign * step]).sum() for sign in (1, -1))
-    gradient = jax.jit(jax.grad(lambda weight: f(x[0], weight).sum()))(weight)
-    assert (gradient * step).sum() == pytest.approx((ahead - behind) / 2, rel=1e-3)
+    ahead, behind = (ir.evaluate(exact, [x[0], weight + sign * step])[:, 0].sum() for sign in (1, -1))
+    gradient = jax.jit(jax.grad(lambda weight: f(x[0], weight)[:, 0].sum()))(weight)
+    assert (gradient * step).sum() == pytest.approx((ahead - behind) / 2, rel=1e-3, abs=0)
 
 
 @pytest.mark.parametrize(

@@ -118,6 +118,10 @@ CASES = {
         [(lambda a, b: ops.stack([a, b, b, a], [2, 2])[1, 0, 1:], f32[3], f32[3])],
         [(lambda a, b: ops.stack([a, b])[0], f32, f32[3]), (lambda a, b: ops.stack([a, b])[:, 0], f32[3], f32[3])],
     ),
+    "stack_of_rows": (
+        [(lambda x: ops.stack([x[0], x[1]], [2]), i32[2, 3])],
+        [(lambda x: ops.stack([x[1], x[0]], [2]), i32[2, 3]), (lambda x: ops.stack([x[0], x[1]], [2]), i32[3, 3])],
+    ),
     "empty_concatenation": (
         [(lambda a, b: join(a, b, a), f32[2], f32[0]), (join, f32[2])],
         [(join, f32[2, 0], f32[3, 0])],

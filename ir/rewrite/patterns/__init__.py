@@ -1,9 +1,21 @@
 """The default patterns, one family in each module. They keep values and gradients, unless `fast_math` is on."""
 
 from ir.rewrite.pattern import Pattern
-from ir.rewrite.patterns import algebra, arrays, bits, casts, containers, fusions, loops, messages, networks, products
+from ir.rewrite.patterns import (
+    algebra,
+    arrays,
+    bits,
+    casts,
+    containers,
+    fusions,
+    loops,
+    messages,
+    networks,
+    packing,
+    products,
+)
 
-_FAMILIES = [algebra, arrays, bits, casts, containers, fusions, loops, messages, networks, products]
+_FAMILIES = [algebra, arrays, bits, casts, containers, fusions, loops, messages, networks, packing, products]
 
 
 def default_patterns() -> list[Pattern]:

@@ -132,6 +132,16 @@ def slice_of_stack(node: Node, whole: Node) -> Node | NoMatch:
     return _select(part, taken[len(outer_shape) :])
 
 
+@pattern("Stack((GetSlice | Get)(x), *_)")
+def stack_of_rows(node: Node, x: Node) -> Node | NoMatch:
+    """All the rows of an array, stacked again in order."""
+    for position, row in enumerate(node.operands):
+        is_part = row.op in ("Get", "GetSlice") and row.operands[0] is x and x.type.is_concrete
+        if not is_part or selection(row) != [position, *map(range, sizes(x.shape[1:]))]:
+            return NoMatch("the operands are not another array's rows, in order")
+    return if_same_type(x, node)
+
+
 @pattern("Concatenate(*parts, axis=axis)", priority=0)
 def empty_concatenation(parts: list[Node], axis: int) -> Node | NoMatch:
     """A concatenation without its empty operands, and one of a single operand."""
