@@ -11,19 +11,10 @@ import numpy as np
 from ir import types
 from ir.dimensions import bind, merge
 from ir.errors import GraphError, InputError, brief, count
+from ir.exact import as_array, convert
+from ir.tables.frames import has_missing_values, is_frame, read_frame
 from ir.types import ArrayType, Dim, ScalarType, Shape, TupleType, Type, VectorType, format_shape, is_size
-from ir.values import (
-    Array,
-    TypedValue,
-    Value,
-    Wide,
-    arrays_of,
-    filled,
-    from_integers,
-    leaves_of,
-    map_arrays,
-    to_integers,
-)
+from ir.values import Array, TypedValue, Value, Wide, arrays_of, filled, leaves_of, map_arrays, to_integers
 
 
 def read_value(given: Any, declared: Type, where: str, xp: Any = np) -> tuple[Value, Type]:
@@ -79,7 +70,7 @@ def infer_type(given: Any, where: str = "the value") -> Type:
         return types.tuple_type([infer_type(member, where) for member in given])
     if isinstance(given, Wide):
         return ArrayType(given.shape, types.i128 if given.signed else types.u128)
-    array = given if is_traced(given) else _as_array(given, where)
+    array = given if is_traced(given) else as_array(given, where)
     first = given[0] if isinstance(given, list) and given else given
     if hasattr(first, "dtype") and array.dtype in types.SCALAR_OF_DTYPE:
         return ArrayType(array.shape, types.SCALAR_OF_DTYPE[array.dtype])
@@ -104,6 +95,8 @@ def _read(given: Any, declared: Type, outer: Shape, where: str, xp: Any) -> Valu
             return _read_elements(given, declared, where, xp)
         return _read(given, declared.element, (*outer, declared.length), where, xp)
     assert isinstance(declared, TupleType)
+    if not isinstance(given, dict | tuple) and is_frame(given):
+        given = read_frame(given, declared, where)
     keys = _member_keys(given, declared, where)
     pairs = zip(keys, declared.elements, strict=True)
     return tuple(_read(given[key], member, outer, f"{where}[{key!r}]", xp) for key, member in pairs)
@@ -180,11 +173,13 @@ def _read_leaf(given: Any, declared: ArrayType, where: str, xp: Any) -> Value:
         leaf = given
     elif is_traced(given):
         leaf = _convert_traced(given, scalar, where)
+    elif has_missing_values(given):
+        raise InputError(f"{where}: expected {declared}, got a column or a frame with missing values; fill them first")
     else:
-        array = _as_array(given, where)
+        array = as_array(given, where)
         if array.size == 0 and array.ndim < declared.rank and isinstance(given, list):
             array = array.reshape(*array.shape, *(d if is_size(d) else 0 for d in declared.shape[array.ndim :]))
-        leaf = _convert(array, scalar, where)
+        leaf = convert(array, scalar, where)
     if len(leaf.shape) != declared.rank:
         raise InputError(f"{where}: expected {declared}, got the shape {format_shape(leaf.shape)}")
     return leaf
@@ -207,7 +202,7 @@ def _read_wide(given: Wide, scalar: ScalarType, where: str) -> Value:
         return given
     if any(map(is_traced, halves)):
         raise InputError(f"{where}: expected {scalar}, got a traced {'i' if given.signed else 'u'}128")
-    return _convert(to_integers(given), scalar, where)
+    return convert(to_integers(given), scalar, where)
 
 
 def _convert_traced(given: Array, scalar: ScalarType, where: str) -> Array:
@@ -221,62 +216,3 @@ def _convert_traced(given: Array, scalar: ScalarType, where: str) -> Array:
         if safe and not (scalar is types.bf16 and source.is_integer and source.bits > 8):
             return given.astype(scalar.dtype)
     raise InputError(f"{where}: expected {scalar}, got a traced {given.dtype} array; convert it with astype")
-
-
-def _as_array(given: Any, where: str) -> np.ndarray[Any, Any]:
-    """Bools, integers or floats. Integers that no dtype holds are Python's, in an array of objects."""
-    if isinstance(given, np.ma.MaskedArray) and given.mask.any():
-        raise InputError(f"{where}: a masked array has missing entries; fill them first")
-    try:
-        array = np.asarray(given)
-        # NumPy reads a mix of negative and very large integers as floats.
-        rounded = array.dtype.kind == "f" and not hasattr(given, "dtype") and np.any(abs(array) >= 2.0**63)
-        if array.dtype == object or rounded:
-            items = np.asarray(given, object)
-            if all(isinstance(item, int | np.integer) for item in items.flat):
-                return np.array([int(item) for item in items.flat], object).reshape(items.shape)
-            if all(isinstance(item, int | float | np.number) for item in items.flat):
-                return items.astype(np.float64)
-    except (ValueError, TypeError, OverflowError, GraphError):
-        raise InputError(f"{where}: expected numbers in lists of equal length, got {brief(given)}") from None
-    if array.dtype.kind not in "biuf" and array.dtype not in types.SCALAR_OF_DTYPE:
-        raise InputError(f"{where}: expected real numbers, got {brief(given)}")
-    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
-
-
-def _convert(array: np.ndarray[Any, Any], scalar: ScalarType, where: str) -> Value:
-    if array.dtype == scalar.dtype and scalar.bits < 128:
-        return array
-    is_float = array.dtype.kind not in "biuO"
-    if scalar.is_float:
-        return _to_float(array, is_float, scalar, where)
-    if array.size == 0:
-        return filled(np, ArrayType(array.shape, scalar))
-    if is_float:
-        raise InputError(f"{where}: expected {scalar}, got floats; round them and convert them explicitly")
-    for extreme in int(array.min()), int(array.max()):
-        if not scalar.min <= extreme <= scalar.max:
-            limits = f"{scalar.min} to {scalar.max}"
-            raise InputError(f"{where}: {brief(extreme)} does not fit {scalar}, which holds {limits}")
-    if scalar.bits == 128 or array.dtype == object:
-        return from_integers(to_integers(array), scalar)
-    return array.astype(scalar.dtype)
-
-
-def _to_float(array: np.ndarray[Any, Any], is_float: bool, scalar: ScalarType, where: str) -> Array:
-    with np.errstate(all="ignore"):
-        try:
-            result = (array.astype(np.float64) if array.dtype == object else array).astype(scalar.dtype)
-        except OverflowError:
-            raise InputError(f"{where}: an integer is too large for {scalar}") from None
-        if is_float:
-            overflowed = np.isinf(result)
-            if overflowed.any() and (overflowed := overflowed & np.isfinite(array)).any():
-                raise InputError(f"{where}: {array[overflowed].flat[0]} is too large for {scalar}")
-            return result
-    exact = result.astype(np.float64)
-    suspects = (exact != array) | (abs(exact) >= 2.0**53)
-    for integer, rounded in zip(array[suspects].tolist(), exact[suspects].tolist(), strict=True):
-        if integer != rounded:
-            raise InputError(f"{where}: the integer {brief(integer)} would change in {scalar}; pass a float")
-    return result

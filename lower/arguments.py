@@ -31,7 +31,9 @@ def _container_signature(given: Any) -> Hashable:
 
 
 def _array_signature(array: Any) -> Hashable:
-    return array.shape, array.dtype, type(array) is np.ma.MaskedArray  # A warm `jit` would ignore a mask.
+    if type(array) is not np.ndarray and not hasattr(array, "aval") and not isinstance(array, np.generic):
+        raise TypeError  # A warm `jit` would ignore the mask of a masked array, and refuse a series.
+    return array.shape, array.dtype
 
 
 def read_key(key: Any, is_direct: bool) -> Array:

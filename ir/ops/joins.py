@@ -15,11 +15,10 @@ from ir.errors import GraphError, brief, suggest
 from ir.ops.common import masked
 from ir.registry.op import Op, Rule
 from ir.registry.signature import primitive
+from ir.tables.layout import NULL_HEADER
 from ir.types import ArrayType, Dim, TupleType, Type, as_pairs, bit
 from ir.values import Array, Value, arrays_of, map_arrays
 from ir.walk import Walk
-
-NULL_HEADER = "row_mask_sentinel_639bcf36-a1b0-11ed-b93a-423c7c497182"
 
 Kind = Literal["Inner", "Left", "Union", "Full"]
 Pairs = tuple[tuple[str, str], ...]
