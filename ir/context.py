@@ -100,7 +100,7 @@ class Context:
         self._require_open("annotations")
         try:
             return json.loads(json.dumps(annotation, allow_nan=False))
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, RecursionError):
             raise GraphError(f"an annotation must be JSON data, got {brief(annotation)}") from None
 
     def _require_open(self, what: str) -> None:

@@ -7,6 +7,10 @@ from collections.abc import Iterable
 class Error(Exception):
     """The base of every error that we raise."""
 
+    def __str__(self) -> str:
+        # A message may quote a file, and ends up on a terminal.
+        return "\n".join(map(printable, super().__str__().split("\n")))
+
 
 class GraphError(Error):
     """A typing or building rule is broken."""
@@ -49,6 +53,13 @@ def brief(value: object, width: int = 60) -> str:
     except (ValueError, RecursionError):  # An integer with too many digits, or endless nesting.
         return f"a huge {type(value).__name__}"
     return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def printable(text: str) -> str:
+    """The text on one line, with Python's escapes for all that a terminal would act on."""
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def count(number: int, noun: str) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from ir import limits
 from ir.bodies import DISCARDED, capture, close_over, lineage, receiver, traced_graph
 from ir.builder import Builder
 from ir.errors import GraphError, InputError, brief, suggest
@@ -15,7 +16,7 @@ from ir.node import Node
 from ir.origins import current_origin
 from ir.registry.operation import Attrs, Effect
 from ir.registry.table import lookup
-from ir.types import ArrayType, ScalarType, Type, as_type
+from ir.types import ArrayType, ScalarType, Type, as_type, outline
 
 if TYPE_CHECKING:
     from ir.context import Context
@@ -55,13 +56,15 @@ class Graph(Builder):
                 nodes = graph._operand_nodes(op, operands, attrs or {})
                 return graph.append(op, nodes, *op.check(graph, nodes, attrs or {}), place)
         except (GraphError, InputError) as error:
-            shown = ", ".join(str(item.type) if isinstance(item, Node) else brief(item, 30) for item in operands[:4])
+            shown = ", ".join(outline(x.type) if isinstance(x, Node) else brief(x, 30) for x in operands[:4])
             shown += ", ..." if len(operands) > 4 else ""
             raise GraphError(f"{op.name}({shown}){' at ' + place if place else ''}: {error}") from None
 
     def append(self, op: Op, operands: Sequence[Node], attrs: Attrs, type: Type, place: str) -> Node:
         """Adds a node that has been checked already."""
-        node = Node(self, len(self._nodes), op, tuple(operands), attrs, type, place)
+        if (id := len(self._nodes)) >= limits.nodes:
+            raise GraphError(f"{self.describe()} would have {limits.exceeded('nodes', id + 1, 'nodes')}")
+        node = Node(self, id, op, tuple(operands), attrs, type, place)
         self._nodes.append(node)
         return node
 

@@ -9,6 +9,7 @@ from ir import threefry
 from ir.arguments import order_arguments, read_inputs
 from ir.context import Context, runnable_graph
 from ir.errors import InputError, RunError, UnsupportedError, brief
+from ir.extent import require_within_limits
 from ir.graph import Graph
 from ir.host import read_value, to_host
 from ir.node import Node
@@ -86,6 +87,7 @@ def evaluate(
 
     try:
         concrete = graph if is_concrete(graph) else specialize(graph, types)
+        require_within_limits(concrete)
         with np.errstate(all="ignore"):
             walk = NumpyWalk(threefry.as_key(key))
             result = walk.run(concrete, map_arrays(np.asarray, tuple(values)), on_node=on_node and observe)

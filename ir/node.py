@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ir.dimensions import product
-from ir.errors import GraphError
+from ir.errors import GraphError, printable
 from ir.indexing import index_node
 from ir.registry.operation import Attrs, Effect, Operation
 from ir.registry.table import find_function
@@ -106,7 +106,7 @@ class Node:
     def describe(self) -> str:
         """How messages name the node."""
         label = f"%{self.number}" if self.name is None else repr(self.name)
-        return f"node {label} ({self.op}{', ' + self.origin if self.origin else ''})"
+        return printable(f"node {label} ({self.op}{', ' + self.origin if self.origin else ''})")
 
     def get_type(self) -> Type:
         return self.type

@@ -1,19 +1,37 @@
 """Values as JSON data that states their types, which is how `Print` and the command line show them."""
 
+import itertools
 import json
+import operator
 import sys
 from typing import Any
 
 import numpy as np
 
+from ir import limits
 from ir.dimensions import size, sizes
+from ir.errors import UnsupportedError, brief, printable
 from ir.types import ArrayType, TupleType, Type, VectorType
 from ir.values import Value, to_integers
 
 
 def typed_json(value: Value, of: Type) -> dict[str, Any]:
     """CipherCore's TypedValue for a value of a concrete type, with bits as 0 and 1."""
+    require_printable(of)
     return _typed_items(value, of, 1)[0]
+
+
+def require_printable(of: Type) -> None:
+    """Refuses a concrete type whose JSON, which takes far more memory than its arrays, is too large."""
+    if (values := _json_values(of)) > limits.json_values:
+        excess = limits.exceeded("json_values", values, "values")
+        raise UnsupportedError(f"as JSON, a value of {brief(of)} has {excess}, or write it as .npy or .npz")
+
+
+def _json_values(of: Type) -> int:
+    if isinstance(of, ArrayType):  # The object, its kind and its type, then the lists of each level and the numbers.
+        return 3 + sum(itertools.accumulate(sizes(of.shape), operator.mul, initial=1))
+    return 3 + sum(map(_json_values, of.members)) * (size(of.length) if isinstance(of, VectorType) else 1)
 
 
 def _typed_items(value: Value, of: Type, copies: int) -> list[dict[str, Any]]:
@@ -39,4 +57,4 @@ def _typed_items(value: Value, of: Type, copies: int) -> list[dict[str, Any]]:
 
 def print_value(message: str, value: Value, of: Type) -> None:
     text = json.dumps(typed_json(value, of), separators=(",", ":"))
-    print(f"{message}: {text}", file=sys.stderr, flush=True)
+    print(f"{printable(message)}: {text}", file=sys.stderr, flush=True)

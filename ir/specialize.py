@@ -5,6 +5,7 @@ from typing import Any
 
 from ir.dimensions import bind
 from ir.errors import GraphError, InputError
+from ir.extent import require_within_limits
 from ir.graph import Graph
 from ir.node import Node
 from ir.types import Dim, Type
@@ -12,6 +13,7 @@ from ir.types import Dim, Type
 
 def specialize(graph: Graph, input_types: Sequence[Type]) -> Graph:
     """The graph for inputs of these types, in which all types are concrete. Nodes keep their ids."""
+    require_within_limits(graph, "specialize")  # Each call may need a copy of its own.
     try:
         return _Specializer().graph(graph, input_types, {}, is_root=True)
     except GraphError as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import operator
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,14 +14,15 @@ from typing import Any, Literal, TypeGuard
 import ml_dtypes
 import numpy as np
 
+from ir import limits
 from ir.errors import GraphError, brief, suggest
 
 Dim = int | str | None
 """A size, a name such as "batch", or unknown."""
 Shape = tuple[Dim, ...]
 
-MAX_TYPE_DEPTH = 64
-MAX_TYPE_PARTS = 1_000_000
+_CHARACTERS_PER_PART = 32
+_MAX_SHOWN_PARTS = 1000
 _PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -115,7 +117,8 @@ class Type:
     """The type of a node. Equality is structural, and includes field names and their order."""
 
     _depth: int = field(default=0, init=False, compare=False)
-    _parts: int = field(default=1, init=False, compare=False)
+    parts: int = field(default=1, init=False, compare=False)
+    """How many types it consists of, itself included. Long field names count as more."""
 
     @property
     def members(self) -> tuple[Type, ...]:
@@ -141,16 +144,31 @@ class Type:
         """The width in bits of the widest scalar type inside."""
         return max((member.widest for member in self.members), default=0)
 
-    def _measure(self) -> None:
-        """Refuses a type so large that walking it would exhaust the stack or take minutes."""
+    def _measure(self, names: Iterable[str] = ()) -> None:
+        """Refuses a type so large that walking it would exhaust the stack, or printing it take minutes."""
         depth = 1 + max((member._depth for member in self.members), default=0)
-        parts = 1 + sum(member._parts for member in self.members)
-        if depth > MAX_TYPE_DEPTH:
-            raise GraphError(f"a type may nest at most {MAX_TYPE_DEPTH} levels deep; flatten its tuples")
-        if parts > MAX_TYPE_PARTS:
-            raise GraphError(f"a type may have at most {MAX_TYPE_PARTS} parts; use a vector or an array")
+        parts = 1 + sum(member.parts for member in self.members) + sum(map(len, names)) // _CHARACTERS_PER_PART
+        require_type_depth(depth)
+        require_type_parts(parts)
         object.__setattr__(self, "_depth", depth)
-        object.__setattr__(self, "_parts", parts)
+        object.__setattr__(self, "parts", parts)
+
+
+def outline(of: Type) -> str:
+    """A type for a message. One that has doubled a few times would fill megabytes."""
+    return str(of) if of.parts <= _MAX_SHOWN_PARTS else f"a type of {of.parts:,} parts"
+
+
+def require_type_depth(depth: int) -> None:
+    if depth > limits.type_depth:
+        remedy = f"flatten its tuples, or {limits.advice('type_depth')}"
+        raise GraphError(f"a type may nest at most {limits.type_depth} levels deep; {remedy}")
+
+
+def require_type_parts(parts: int) -> None:
+    if parts > limits.type_parts:
+        remedy = f"use a vector or an array, or {limits.advice('type_parts')}"
+        raise GraphError(f"a type may have at most {limits.type_parts:,} parts; {remedy}")
 
 
 @dataclass(frozen=True, repr=False)
@@ -223,9 +241,9 @@ class TupleType(Type):
 
     def __post_init__(self) -> None:
         if self.names is not None and len(set(self.names)) != len(self.names):
-            repeated = next(name for i, name in enumerate(self.names) if name in self.names[:i])
+            repeated = next(name for name, times in Counter(self.names).items() if times > 1)
             raise GraphError(f"field names must be distinct, but {repeated!r} is repeated")
-        self._measure()
+        self._measure(self.names or ())
 
     @property
     def members(self) -> tuple[Type, ...]:

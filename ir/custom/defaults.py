@@ -8,6 +8,7 @@ from typing import Any
 import ml_dtypes  # noqa: F401  Importing it teaches NumPy the name "bfloat16".
 import numpy as np
 
+from ir import limits
 from ir.custom.dtypes import CONSTANTS, SPELLINGS
 from ir.custom.scanner import Scanner
 from ir.errors import DefinitionError, GraphError, suggest
@@ -40,6 +41,8 @@ class Tensor:
         if len(self.values) > (size := math.prod(self.dims)):
             raise GraphError(f"the default tensor has {len(self.values)} values for the shape {list(self.dims)}")
         try:
+            if (needed := size * np.dtype(self.dtype).itemsize) > limits.unpacked_bytes:
+                raise GraphError(f"the default tensor takes {limits.exceeded('unpacked_bytes', needed, 'bytes')}")
             array = np.full(size, self.values[-1] if self.values else 0, self.dtype)
             array[: len(self.values)] = self.values
         except (TypeError, ValueError, OverflowError):

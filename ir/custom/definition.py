@@ -166,9 +166,11 @@ def require_no_faults(name: Any, faults: Sequence[str]) -> None:
 
 
 def name_faults(name: Any) -> list[str]:
-    if isinstance(name, str) and _OP_NAME.fullmatch(name):
+    if isinstance(name, str) and _OP_NAME.fullmatch(name) and name.isprintable():
         return []
-    return [f"name {brief(name)}: expected a name like RowNorm or Vision>Patchify, or any that starts with '_'"]
+    return [
+        f"name {brief(name)}: expected a name like RowNorm or Vision>Patchify, or printable text that starts with '_'"
+    ]
 
 
 def _option_faults(shape_fn: Any, deprecated: Any) -> Iterator[str]:

@@ -7,6 +7,7 @@ from typing import Any
 from ir.custom import defaults, dtypes
 from ir.custom.scanner import Scanner
 from ir.errors import DefinitionError, brief, count, suggest
+from ir.types import require_type_parts
 
 NAME = r"[A-Za-z]\w*"
 _OPEN = r"[ \t\n\v\f\r]*\("
@@ -66,7 +67,8 @@ class ArgSpec:
         if self.type_list_attr:
             return list(attrs[self.type_list_attr])
         dtype = attrs[self.type_attr] if self.type_attr else dtypes.as_dtype(self.type)
-        return [dtype] * (attrs[self.number_attr] if self.number_attr else 1)
+        require_type_parts(length := attrs[self.number_attr] if self.number_attr else 1)
+        return [dtype] * length
 
     def to_dict(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "text"}

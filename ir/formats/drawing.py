@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from ir.context import Context, runnable_graph
-from ir.errors import InputError, brief
+from ir.errors import InputError, brief, printable
 from ir.graph import Graph
 from ir.node import Node
 from ir.types import Type
@@ -80,7 +80,7 @@ def _is_source(node: Node) -> bool:
 
 
 def _title(graph: Graph, number: int) -> str:
-    return _printable(f"@{number} {graph.name or ''}".strip())
+    return _shortened(f"@{number} {graph.name or ''}".strip())
 
 
 def _label(node: Node) -> list[str]:
@@ -91,9 +91,9 @@ def _label(node: Node) -> list[str]:
         elif not isinstance(value, Graph | Type) and (name not in defaults or value != defaults[name]):
             attrs.append(f"{name}={value!r}")
     lines = [node.op if node.name is None else f"{node.name} = {node.op}", ", ".join(attrs), str(node.type)]
-    return [_printable(line) for line in lines if line]
+    return [_shortened(line) for line in lines if line]
 
 
-def _printable(line: str) -> str:
-    line = "".join(character if character.isprintable() else ascii(character)[1:-1] for character in line)
+def _shortened(line: str) -> str:
+    line = printable(line)
     return line if len(line) <= _LINE_WIDTH else line[: _LINE_WIDTH - 3] + "..."

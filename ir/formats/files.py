@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ir.context import Context, runnable_graph
 from ir.errors import Error, FormatError, brief
+from ir.extent import require_within_limits
 from ir.formats import ciphercore, onnx, sciml, text
 from ir.formats.storage import FilePath, Source, as_path, read_file
 from ir.graph import Graph
@@ -16,12 +17,15 @@ class Format:
     recognises: Callable[[Source], bool]
     """A quick look at the content. It needs none of the format's own libraries, and never raises."""
     read: Callable[[Source], Graph]
+    """Ends with `require_within_limits(graph, "load")`."""
 
 
 def _read_ciphercore(source: Source) -> Graph:
     content = source.text
     try:
-        return runnable_graph(ciphercore.loads(content))
+        graph = runnable_graph(ciphercore.loads(content))
+        require_within_limits(graph, "load")
+        return graph
     except Error as error:
         raise type(error)(f"{source.name}: {error}") from None
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
+from ir.context import Context
 from ir.errors import Error, FormatError, InputError, brief
 from ir.formats.storage import FilePath, read_file, write_file
 from ir.formats.text import format_attribute, parse_attribute
@@ -107,4 +108,4 @@ def _read_node(data: Any) -> NodeRecord:
 
 
 def _read_labels(data: Any) -> tuple[str | None, tuple[Any, ...]]:
-    return _get(data, "name", str, None), tuple(_get(data, "annotations", list, []))
+    return _get(data, "name", str, None), tuple(map(Context().checked_annotation, _get(data, "annotations", list, [])))

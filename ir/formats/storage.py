@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
+from ir import limits
 from ir.errors import FormatError, brief
 
 MAX_FILE_BYTES = 4 << 30
@@ -51,8 +52,13 @@ def read_file(path: FilePath) -> Source:
     path = as_path(path)
     try:
         with open(path, "rb") as stream:
-            _require_size(os.fstat(stream.fileno()).st_size, str(path))
-            return Source(read_stream(stream, str(path)).data, str(path), path)
+            if not (size := os.fstat(stream.fileno()).st_size):
+                return Source(read_stream(stream, str(path)).data, str(path), path)
+            if size > limits.file_bytes:
+                raise FormatError(f"{path} holds {limits.exceeded('file_bytes', size, 'bytes')}")
+            return Source(stream.read(), str(path), path)
+    except MemoryError:
+        raise FormatError(f"{path} does not fit in memory") from None
     except OSError as error:
         raise FormatError(f"cannot read {brief(str(path), 200)}: {error.strerror or error}") from None
 
@@ -61,8 +67,8 @@ def read_stream(stream: IO[bytes], name: str) -> Source:
     chunks, size = [], 0
     try:
         while chunk := stream.read(_CHUNK_BYTES):
-            size += len(chunk)
-            _require_size(size, name)
+            if (size := size + len(chunk)) > limits.stream_bytes:
+                raise FormatError(f"{name} holds over {limits.stream_bytes:,} bytes; {limits.advice('stream_bytes')}")
             chunks.append(chunk)
         return Source(b"".join(chunks), name)
     except MemoryError:
@@ -70,9 +76,11 @@ def read_stream(stream: IO[bytes], name: str) -> Source:
         raise FormatError(f"{name} does not fit in memory") from None
 
 
-def _require_size(size: int, name: str) -> None:
-    if size > MAX_FILE_BYTES:
-        raise FormatError(f"{name} holds over {MAX_FILE_BYTES} bytes; raise ir.formats.storage.MAX_FILE_BYTES")
+def require_unpackable(size: int, what: str, held: int = 0) -> None:
+    """Call this before making `size` bytes out of the `held` ones of a file."""
+    if size - held > limits.unpacked_bytes:
+        excess = limits.exceeded("unpacked_bytes", size - held, "bytes more than the file holds")
+        raise FormatError(f"{what} unpacks to {excess}")
 
 
 def decode_text(data: bytes, name: str = "the text") -> str:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ir.dimensions import substitute, types_agree
-from ir.errors import GraphError, count
+from ir.errors import GraphError, count, printable
 from ir.graph import Graph
 from ir.interpreter import NumpyWalk
 from ir.ops.common import constant_of
@@ -184,5 +184,5 @@ def assert_(condition: Bits, input: Type, *, message: str) -> Type:
 @assert_.rule("any")
 def _assert(walk: Walk, condition: Array, input: Value, *, message: str) -> Value:
     if not constant_of(walk.node.operands[0]):
-        walk.check(condition, f"Assertion failed: {message}")
+        walk.check(condition, f"Assertion failed: {printable(message)}")
     return input

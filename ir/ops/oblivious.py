@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ir import limits
 from ir.dimensions import merge, shapes_agree, total
 from ir.errors import GraphError, UnsupportedError, brief
 from ir.node import Node
@@ -12,7 +13,7 @@ from ir.ops.common import EXACT, common_scalar, require_kind, require_rank
 from ir.ops.joins import NULL_HEADER
 from ir.registry.operation import Effect
 from ir.registry.signature import Bits, composite, primitive
-from ir.types import MAX_TYPE_PARTS, ArrayType, TupleType, Type, bit, i32, is_size, u64
+from ir.types import ArrayType, TupleType, Type, bit, i32, is_size, u64
 from ir.values import Array, Value, filled
 from ir.walk import Walk
 
@@ -172,8 +173,8 @@ def _segment_cumsum(a: Node, continues: Node, first: Node) -> Node:
 
 def _shard_table(table: TupleType, has_masks: bool, shards: int, size: int, headers: tuple[str, ...]) -> TupleType:
     """The type of one shard."""
-    if not (1 <= shards <= MAX_TYPE_PARTS and size >= 1):
-        raise GraphError(f"expected 1 to {MAX_TYPE_PARTS} shards of 1 or more rows, got {shards} of {size}")
+    if not (1 <= shards <= limits.type_parts and size >= 1):
+        raise GraphError(f"expected 1 to {limits.type_parts} shards of 1 or more rows, got {shards} of {size}")
     if not headers or len(set(headers)) != len(headers):
         raise GraphError(f"expected one or more distinct headers, got {brief(list(headers))}")
     for header in headers:

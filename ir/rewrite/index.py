@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ir import limits
+from ir.dimensions import element_count
 from ir.errors import GraphError
 from ir.graph import Graph
 from ir.host import store_value, to_host
@@ -37,6 +39,7 @@ class Index:
         self._uses: dict[Node, dict[Node, list[int]]] = {}  # For each node, its consumers' operand positions.
         self._order: dict[Node, tuple[int, ...]] = {}
         self._constants: set[Node] = set()
+        self._costly: set[Node] = set()
         self._computed: dict[Node, Value] = {}
         self._positions: dict[Node, int] | None = None
         for node in graph.get_nodes():
@@ -148,7 +151,7 @@ class Index:
         node = self._node(node)
         if not self.has_shape(node) or any(dim != 1 for dim in node.shape) or (len(node.shape) > 1 and not broadcast):
             return None
-        value = self._evaluate(node) if node in self._constants else self._known(node)
+        value = self._evaluate(node, if_cheap=True) if node in self._constants else self._known(node)
         return None if value is None else first_number(value)
 
     def is_constant_scalar(self, node: Node | str, value: float | None = None, *, broadcast: bool = False) -> bool:
@@ -168,12 +171,18 @@ class Index:
     def _known(self, node: Node) -> Value | None:
         return node.attrs["value"].value if node.op == "Constant" else self._computed.get(node)
 
-    def _evaluate(self, wanted: Node) -> Value:
+    def _evaluate(self, wanted: Node, *, if_cheap: bool = False) -> Value:
+        """With `if_cheap`, gives None rather than run a subgraph or make a value that is too large to fold."""
         pending = [wanted]
         while pending:
             node = pending[-1]
             if self._known(node) is not None:
                 pending.pop()
+            elif if_cheap and (
+                node in self._costly or node.subgraphs or element_count(node.type) > limits.folded_elements
+            ):
+                self._costly.add(wanted)
+                return None
             elif missing := [operand for operand in node.operands if self._known(operand) is None]:
                 pending += missing
             else:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
+from ir import limits
 from ir.context import Context, runnable_graph
 from ir.errors import DefinitionError, GraphError, InputError, brief, suggest
 from ir.formats.text import fingerprint
@@ -17,8 +18,6 @@ from ir.rewrite.pattern import Pattern
 from ir.rewrite.patterns import default_patterns
 from ir.rewrite.records import Rewrite
 from ir.rewrite.report import PatternReport, Report
-
-FOLD_LIMIT = 2**24
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ def optimize(
     *,
     fast_math: bool = False,
     freeze_parameters: bool | Iterable[str] = False,
-    fold_limit: int = FOLD_LIMIT,
+    fold_limit: int | None = None,
 ) -> Optimization:
     """Rewrites a copy of a graph and of its subgraphs, and gives it with the records and a report.
 
@@ -47,9 +46,10 @@ def optimize(
         do_not_remove: nodes or names, or a test on nodes. These are neither replaced, matched nor cleaned up.
         fast_math: also run the rewrites that change the rounding of floats.
         freeze_parameters: True, or the names of some, to turn parameters into constants first.
-        fold_limit: the most elements that a folded constant may have.
+        fold_limit: the most elements that a folded constant may have, in place of `ir.limits.folded_elements`.
     """
     graph = runnable_graph(graph)
+    fold_limit = limits.folded_elements if fold_limit is None else fold_limit
     for option, value in (("max_iter", max_iter), ("fold_limit", fold_limit)):
         if not isinstance(value, int) or isinstance(value, bool):
             raise InputError(f"{option}: expected an integer, got {brief(value)}")
@@ -61,7 +61,7 @@ def optimize(
 
 def simplify(graph: Graph, patterns: list[Pattern], fast_math: bool) -> Graph:
     """`optimize` for the compiler: it keeps no records, and messages still name nodes by their old ids."""
-    return _run(Job(patterns, -1, fast_math, FOLD_LIMIT, None, lambda node: False, None), graph)
+    return _run(Job(patterns, -1, fast_math, limits.folded_elements, None, lambda node: False, None), graph)
 
 
 def checked_patterns(patterns: Iterable[Pattern], fast_math: bool) -> list[Pattern]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ir.context import Context, runnable_graph
-from ir.errors import GraphError, InputError, brief
+from ir.errors import GraphError, InputError, brief, printable
 from ir.formats.text import fingerprint
 from ir.graph import Graph
 from ir.node import Node
@@ -67,7 +67,7 @@ class Rewrite:
 
     def __repr__(self) -> str:
         place = "" if self.root is None else f" at %{self.root}" + (f" ({self.origin})" if self.origin else "")
-        return f"<rewrite {self.number}: {self.pattern}{place} of graph @{self.graph}>"
+        return printable(f"<rewrite {self.number}: {self.pattern}{place} of graph @{self.graph}>")
 
 
 class GraphTable:
@@ -135,7 +135,8 @@ def replay(graph: Graph | Context, rewrites: Iterable[Rewrite]) -> Graph:
             try:
                 _apply(rewrite, editor, table)
             except GraphError as error:
-                raise GraphError(f"rewrite {rewrite.number} ({rewrite.pattern}) does not apply: {error}") from None
+                pattern = printable(rewrite.pattern)
+                raise GraphError(f"rewrite {rewrite.number} ({pattern}) does not apply: {error}") from None
         finished[original] = editor.finish()
         table.add(finished[original])
     return finished[graph]

@@ -59,11 +59,22 @@ def _is_cut_short(data: bytes) -> bool:
 def _read_members(source: Source) -> dict[str, bytes]:
     try:
         with zipfile.ZipFile(io.BytesIO(source.data)) as archive:
-            if sum(entry.file_size for entry in archive.infolist()) > storage.MAX_FILE_BYTES:
-                raise ValueError(f"its members claim over {storage.MAX_FILE_BYTES} bytes")
-            return {name: archive.read(name) for name in archive.namelist()}
+            entries = archive.infolist()
+            what = f"{source.name} is damaged, or it"
+            storage.require_unpackable(sum(entry.file_size for entry in entries), what, len(source.data))
+            return {entry.filename: _read_member(archive, entry) for entry in entries}
+    except FormatError:
+        raise
     except Exception as error:  # Which class it is depends on the field that was hit.
         raise damaged(source.name, str(error)[:200] or "a member ends early") from None
+
+
+def _read_member(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bytes:
+    """Unpacks no more than the entry states. `ZipFile.read` does, and so does any read of bzip2 or LZMA."""
+    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError(f"{brief(entry.filename)} is neither stored nor deflated")
+    with archive.open(entry) as stream:
+        return stream.read(entry.file_size + 1)  # Reaching the end verifies the checksum.
 
 
 def _read_manifest(data: bytes, name: str) -> dict[str, Any]:

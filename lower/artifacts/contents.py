@@ -2,14 +2,16 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ir.dimensions import sizes
-from ir.errors import Error, FormatError, UnsupportedError, brief
+from ir.dimensions import paired_dims, sizes
+from ir.errors import Error, FormatError, UnsupportedError, brief, printable
+from ir.extent import require_within_limits
 from ir.formats import text
 from ir.formats.storage import FilePath, Source
 from ir.graph import Graph
@@ -169,28 +171,34 @@ class _Reader:
 
     def artifact(self, manifest: Mapping[str, Any]) -> Artifact:
         parameters = {
-            name: Parameter(self._value(entry), entry["trainable"]) for name, entry in manifest["parameters"].items()
+            name: Parameter(self._value(entry), _field(entry, "trainable", bool))
+            for name, entry in manifest["parameters"].items()
         }
         modules = list(map(self._module, manifest["modules"]))
         if not modules or any(len(module.inputs) != len(manifest["inputs"]) for module in modules):
             raise ValueError("its modules do not match its inputs")
         for missing in {name for module in modules for name in module.parameters} - parameters.keys():
             raise KeyError(missing)
-        return Artifact(
+        artifact = Artifact(
             name=self._name,
-            jax_version=manifest["jax"],
-            platforms=list(manifest["platforms"]),
-            has_gradient=manifest["gradient"],
-            is_random=manifest["random"],
+            jax_version=printable(_field(manifest, "jax", str)),
+            platforms=list(map(printable, _strings(manifest, "platforms"))),
+            has_gradient=_field(manifest, "gradient", bool),
+            is_random=_field(manifest, "random", bool),
             settings=Settings(**manifest["settings"]),
-            constraints=manifest["constraints"],
-            input_names=[entry["name"] for entry in manifest["inputs"]],
+            constraints=list(map(_read_constraint, _strings(manifest, "constraints"))),
+            input_names=[_field(entry, "name", str | None) for entry in manifest["inputs"]],
             input_types=[_read_type(entry["type"]) for entry in manifest["inputs"]],
             output_type=_read_type(manifest["output"]),
             parameters=parameters,
-            messages={int(code): (entry["message"], entry["signed"]) for code, entry in manifest["checks"].items()},
+            messages={int(code): _read_check(entry) for code, entry in manifest["checks"].items()},
             modules=modules,
         )
+        for module in modules:
+            pairs = zip([*module.inputs, module.output], [*artifact.input_types, artifact.output_type], strict=True)
+            if any(paired_dims(*pair) is None for pair in pairs):
+                raise ValueError("the types of a module are not the artifact's")
+        return artifact
 
     def _module(self, entry: Mapping[str, Any]) -> Module:
         graph = None if entry["graph"] is None else self._members[entry["graph"]]
@@ -198,9 +206,9 @@ class _Reader:
             serialized=self._members[entry["file"]],
             inputs=list(map(_read_type, entry["inputs"])),
             output=_read_type(entry["output"]),
-            parameters=entry["parameters"],
+            parameters=_strings(entry, "parameters"),
             constants=list(map(self._value, entry["constants"])),
-            has_checks=entry["checks"],
+            has_checks=_field(entry, "checks", bool),
             kept=functools.partial(self._graph, graph),
         )
 
@@ -223,7 +231,30 @@ class _Reader:
         """Read only when needed, since the modules run without the graph's custom ops."""
         if data is None:
             raise UnsupportedError(f"{self._name} keeps no graph, since the text form could not hold it")
-        return text.loads(Source(data, self._name).text, name=f"the graph in {self._name}", fetch=self._fetch)
+        graph = text.loads(Source(data, self._name).text, name=f"the graph in {self._name}", fetch=self._fetch)
+        require_within_limits(graph, "load")
+        return graph
+
+
+def _field(entry: Mapping[str, Any], key: str, kind: Any) -> Any:
+    """Much of a manifest is used only at a call, which is too late to blame the file."""
+    if not isinstance(entry[key], kind):
+        raise ValueError(f"{key!r} cannot be {brief(entry[key])}")
+    return entry[key]
+
+
+def _strings(entry: Mapping[str, Any], key: str) -> list[str]:
+    return [_field({key: item}, key, str) for item in _field(entry, key, list)]
+
+
+def _read_check(entry: Mapping[str, Any]) -> tuple[str, bool | None]:
+    return printable(_field(entry, "message", str)), _field(entry, "signed", bool | None)
+
+
+def _read_constraint(spelled: str) -> str:
+    if len(re.findall("[<>=]=", spelled)) != 1:
+        raise ValueError(f"expected a constraint such as 'length >= 3', got {brief(spelled)}")
+    return spelled
 
 
 def _read_type(spelled: str) -> Type:

@@ -16,7 +16,7 @@ import numpy as np
 import lower.compiler
 from ir.context import create_context
 from ir.dimensions import bind, substitute
-from ir.errors import Error, FormatError, GraphError, InputError, UnsupportedError
+from ir.errors import Error, FormatError, GraphError, InputError, UnsupportedError, brief
 from ir.formats.storage import FilePath, read_file
 from ir.graph import Graph
 from ir.host import read_value, to_host
@@ -24,7 +24,7 @@ from ir.registry.operation import Effect
 from ir.registry.signature import SignatureOp
 from ir.types import Dim, Type
 from ir.values import Array, Value
-from lower.artifacts import contents, preparation
+from lower.artifacts import archive, contents, preparation
 from lower.artifacts.contents import Artifact, Module, flatten, unflatten
 from lower.artifacts.modules import abstract_arrays
 from lower.artifacts.signatures import broken_constraint, dims_of
@@ -105,7 +105,11 @@ class _Runner:
             return self._lowered_again(module, types).get_output_node().type
         if all(of.is_concrete for of in module.inputs):
             return module.output
-        if constraint := broken_constraint(self._artifact.constraints, bindings):
+        try:
+            constraint = broken_constraint(self._artifact.constraints, bindings)
+        except Exception as error:  # JAX's parser and its arithmetic raise many classes.
+            raise archive.damaged(self._artifact.name, f"a constraint has no value: {brief(error, 120)}") from None
+        if constraint:
             raise GraphError(
                 f"the artifact was exported for {constraint}; pad the inputs, or load it with relower=True"
             )

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import sys
 import textwrap
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from importlib import metadata
 
 from absl import flags
 
+from ir import limits
 from ir.errors import Error, RunError, brief, suggest
 from lower.cli import console
 from lower.cli.command import Command, UsageError
@@ -17,6 +19,7 @@ from lower.cli.commands import COMMANDS
 FAILED_RUN, BAD_INPUT = 1, 2
 
 _HELP = ("--help", "-h", "help")
+_LIMIT = re.compile(r"(?P<name>\w+)=(?:2\^(?P<power>\d{1,3})|(?P<number>\d{1,40}))", re.ASCII)
 
 
 def dispatch(arguments: Sequence[str]) -> int:
@@ -70,15 +73,24 @@ def _find(name: str) -> Command:
 def _run_command(command: Command, arguments: Sequence[str], flag_values: flags.FlagValues) -> None:
     command.define_flags(flag_values)
     flags.DEFINE_multi_string("plugin", [], "Import this module first, for its custom ops.", flag_values=flag_values)
+    about = f"Change a limit, as in nodes=10000000 or value_bytes=2^40. There are {', '.join(limits.NAMES)}."
+    flags.DEFINE_multi_string("limit", [], about, flag_values=flag_values)
     try:
         positional = flag_values([command.name, *arguments])[1:]
         if flag_values.help:
             console.emit(_help(command, flag_values))
         else:
             _import_plugins(flag_values.plugin)
-            command.run(positional, flag_values)
+            with limits.override(**dict(map(_read_limit, flag_values.limit))):
+                command.run(positional, flag_values)
     except (flags.Error, UsageError) as error:
         raise UsageError(f"{str(error).rstrip('. ?')}; see `lower {command.name} --help`") from None
+
+
+def _read_limit(text: str) -> tuple[str, int]:
+    if (found := _LIMIT.fullmatch(text)) is None:
+        raise UsageError(f"--limit takes a name and a number, as in nodes=10000000 or nodes=2^24, got {brief(text)}")
+    return found["name"], 2 ** int(found["power"]) if found["power"] else int(found["number"])
 
 
 def _import_plugins(modules: Sequence[str]) -> None:

@@ -238,7 +238,8 @@ def test_long_vectors_are_never_enumerated(g):
     with pytest.raises(ir.GraphError, match="must agree one by one"):
         long.reshape(ir.vector_type(n, swapped))
     nested = ir.vector_type(10**6, ir.vector_type(10**6, ir.u8))
-    assert ir.evaluate(ir.trace(lambda x: x.repeat(10**12).reshape(nested)[-1][5], ir.u8), [7]) == 7
+    with ir.limits.override(value_bytes=10**12):
+        assert ir.evaluate(ir.trace(lambda x: x.repeat(10**12).reshape(nested)[-1][5], ir.u8), [7]) == 7
 
 
 def test_a_chain_of_100_000_nodes_builds_and_interprets(g):

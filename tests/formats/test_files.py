@@ -8,7 +8,7 @@ import pytest
 import safetensors.numpy
 
 import ir
-from ir.formats import ciphercore, storage
+from ir.formats import ciphercore
 from ir.types import SCALAR_TYPES
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -88,8 +88,8 @@ def test_bad_paths_are_format_errors(tmp_path):
 
 
 def test_the_size_limit_is_adjustable(monkeypatch):
-    monkeypatch.setattr(storage, "MAX_FILE_BYTES", 10)
-    with pytest.raises(ir.FormatError, match="over 10 bytes"):
+    monkeypatch.setattr(ir.limits, "file_bytes", 10)
+    with pytest.raises(ir.FormatError, match="over the limit of 10;"):
         ir.load(SAMPLES / "version1.ir")
 
 
@@ -182,4 +182,5 @@ def test_deeply_nested_calls_save_and_load(tmp_path):
     for _ in range(1500):
         graph = ir.trace(lambda x, inner=graph: x.graph.call(inner, [x.graph.call(inner, [x])]), ir.u8)
     ir.save(graph, tmp_path / "deep.ir")
-    assert len(ir.load(tmp_path / "deep.ir").reachable_graphs()) == 1501
+    with ir.limits.override(expanded_nodes=2**1600):
+        assert len(ir.load(tmp_path / "deep.ir").reachable_graphs()) == 1501

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ir import limits
 from ir.context import Context
 from ir.errors import Error, FormatError, GraphError, brief, count
 from ir.formats.ciphercore import syntax
@@ -16,6 +17,7 @@ from ir.node import Node
 from ir.origins import origin
 from ir.registry.table import lookup
 
+_OPERANDS = "node_dependencies"
 _LABELS = ("graphs_names", "nodes_names", "nodes_annotations", "graphs_annotations")
 
 
@@ -37,15 +39,19 @@ def loads(text: str | bytes) -> Context:
     """The type-checked context that a whole `{"version", "data"}` text holds, in version 1 or 2."""
     if not isinstance(text, str | bytes | bytearray):
         raise FormatError(f"expected JSON text as str or bytes, got {brief(text)}; for a file use ir.load")
+    # Counted first, since the parsed JSON takes ten times the memory of its text.
+    nodes = text.count(_OPERANDS) if isinstance(text, str) else text.count(_OPERANDS.encode())
+    if nodes > limits.nodes:
+        raise FormatError(f"the context has {limits.exceeded('nodes', nodes, 'nodes')}")
     version, data = syntax.unwrap(syntax.parse(text, "the context"), "the context")
     is_finalized, graphs, main, *labels = syntax.fields(
         data, "the context's data", "finalized", "graphs", "main_graph", *_LABELS
     )
     records = [_graph_record(graph, id) for id, graph in enumerate(syntax.items(graphs, "'graphs'"))]
 
-    context, limits = Context(), TypeLimits()
+    context, types = Context(), TypeLimits()
     for record in records:
-        _build_graph(context.create_graph(), record, version, limits)
+        _build_graph(context.create_graph(), record, version, types)
     for key, entries in zip(_LABELS, labels, strict=True):
         with _inside(key):
             _label(context, key, entries)
@@ -80,19 +86,17 @@ def _graph_record(given: Json, id: int) -> _GraphRecord:
 
 def _node_record(given: Json, place: str) -> _NodeRecord:
     try:
-        operands, callees, operation = syntax.fields(
-            given, "the node", "node_dependencies", "graph_dependencies", "operation"
-        )
+        operands, callees, operation = syntax.fields(given, "the node", _OPERANDS, "graph_dependencies", "operation")
         operands, callees = syntax.items(operands, "'node_dependencies'"), syntax.items(callees, "'graph_dependencies'")
         return _NodeRecord(place, *identify(operation), operands, callees)
     except Error as error:
         raise _located(error, place) from None
 
 
-def _build_graph(graph: Graph, record: _GraphRecord, version: int, limits: TypeLimits) -> None:
+def _build_graph(graph: Graph, record: _GraphRecord, version: int, types: TypeLimits) -> None:
     nodes: list[Node] = []
     for node in record.nodes:
-        nodes.append(_build_node(graph, nodes, node, version, limits))
+        nodes.append(_build_node(graph, nodes, node, version, types))
     with _inside(f"graph {graph.id}"):
         if record.output is not None:
             graph.set_output_node(graph.get_node_by_id(syntax.unsigned(record.output, "'output_node'")))
@@ -102,7 +106,7 @@ def _build_graph(graph: Graph, record: _GraphRecord, version: int, limits: TypeL
             graph.finalize()
 
 
-def _build_node(graph: Graph, earlier: list[Node], record: _NodeRecord, version: int, limits: TypeLimits) -> Node:
+def _build_node(graph: Graph, earlier: list[Node], record: _NodeRecord, version: int, types: TypeLimits) -> Node:
     entry, op = ENTRIES[record.name], lookup(record.name)
     try:
         operands = [_operand(earlier, id) for id in record.operands]
@@ -114,7 +118,7 @@ def _build_node(graph: Graph, earlier: list[Node], record: _NodeRecord, version:
     try:
         if entry.rule is not None:
             entry.rule(node)
-        limits.check(node.type)
+        types.check(node.type)
     except Error as error:
         raise _located(error, f"{record.name} at {record.place}") from None
     return node

@@ -6,7 +6,7 @@ from ir.dimensions import sizes
 from ir.errors import FormatError, GraphError, brief
 from ir.formats.ciphercore import syntax
 from ir.formats.ciphercore.syntax import Json
-from ir.types import MAX_TYPE_DEPTH, SCALAR_TYPES, ArrayType, Dim, ScalarType, TupleType, Type, VectorType, is_size
+from ir.types import SCALAR_TYPES, ArrayType, Dim, ScalarType, TupleType, Type, VectorType, is_size, require_type_depth
 
 _LIMIT = 2**64
 _KINDS = ("Scalar", "Array", "Vector", "Tuple", "NamedTuple")
@@ -36,8 +36,7 @@ def read_shape(given: Json) -> tuple[int, ...]:
 
 
 def read_type(given: Json, version: int, depth: int = 0) -> Type:
-    if depth > MAX_TYPE_DEPTH:
-        raise GraphError(f"a type may nest at most {MAX_TYPE_DEPTH} levels deep; flatten its tuples")
+    require_type_depth(depth)
     kind, argument = syntax.variant(given, "a type", _KINDS)
     if kind == "Scalar":
         return ArrayType((), read_scalar(argument, version))

@@ -14,11 +14,12 @@ from google.protobuf.message import DecodeError
 
 from ir.context import Context
 from ir.errors import FormatError, GraphError, InputError, brief, suggest
+from ir.extent import require_within_limits
 from ir.formats.onnx import signatures
 from ir.formats.onnx.resolution import Library, Supplied
 from ir.formats.onnx.scope import Refusals, Scope
 from ir.formats.onnx.structure import Body, Opsets, read_function, read_graph, read_opsets, require_closed
-from ir.formats.onnx.survey import survey
+from ir.formats.onnx.survey import require_few_nodes, survey
 from ir.formats.onnx.tensors import SCALARS
 from ir.formats.onnx.values import NeedsValues, Tensor, Unknown, Value, layout_of, map_tensors, pack, tensors_of, unpack
 from ir.formats.onnx.weights import Weight, find_weights, gather_stored
@@ -103,7 +104,8 @@ class Model:
         with origin(""):
             graph.trace(build, [])
         static = {name: known[name] for name in layouts if name in known}
-        fused = simplify(graph.finalize().set_as_main(), FUSIONS, fast_math=False)
+        require_within_limits(graph.finalize().set_as_main(), "load")
+        fused = simplify(graph, FUSIONS, fast_math=False)
         return Translation(fused, static, {name: layout_of(value) for name, value in outputs.items()})
 
     def _stored_values(self, graph: Graph, known: Mapping[str, str]) -> dict[str, Value]:
@@ -179,6 +181,7 @@ def _checked(
             require_closed(function.body, f"the function {function_name}")
         library, opsets = Library(functions, dict(supplied)), read_opsets(proto.opset_import)
         problems = survey(body, library, opsets, static)
+        require_few_nodes(body, functions)
     except FormatError as error:
         raise FormatError(f"{name}: {error}") from None
     if problems:

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from ir import limits
 from ir.dimensions import element_count
-from ir.errors import Error, GraphError, RunError, UnsupportedError, count
+from ir.errors import Error, GraphError, RunError, UnsupportedError, count, printable
 from ir.formats.onnx.resolution import Library, Standard, function_of, objections
 from ir.formats.onnx.structure import Attribute, Body, Function, OnnxNode, Opsets
 from ir.formats.onnx.table import Site
@@ -22,7 +23,8 @@ from ir.origins import origin
 from ir.registry.operation import Effect
 from ir.types import TupleType
 
-MAX_FOLDED_ELEMENTS = 2**22
+_FOLDED_SHARE = 4
+"""The import keeps all that it folds until it ends, so it stops at this fraction of the rewriter's limit."""
 _DRAW = Unknown("a draw", "random numbers")
 
 
@@ -30,7 +32,7 @@ class Refusals(UnsupportedError):
     """Everything that is unsupported in a model, or in a part of it."""
 
     def __init__(self, problems: Iterable[str], model: str = "the model") -> None:
-        self.problems = list(dict.fromkeys(problems))
+        self.problems = list(dict.fromkeys(map(printable, problems)))
         listing = "".join(f"\n  {problem}" for problem in self.problems)
         super().__init__(f"{model} has {count(len(self.problems), 'unsupported part')}:{listing}")
 
@@ -164,6 +166,9 @@ def _fold(nodes: Sequence[Node]) -> dict[Node, Any] | None:
             return None
         if node.definition.is_custom or element_count(node.type) > _limit(node):
             return None
+        broadcasts = (operand for operand in node.operands if operand.op == "BroadcastTo")
+        if any(element_count(each.type) > limits.folded_elements for each in broadcasts):  # Free only until read.
+            return None
     walk, values = NumpyWalk(None), {}  # type: ignore[var-annotated]
     try:
         for node in nodes:
@@ -175,7 +180,7 @@ def _fold(nodes: Sequence[Node]) -> dict[Node, Any] | None:
 
 
 def _limit(node: Node) -> float:
-    return math.inf if node.op in ("Constant", "BroadcastTo") else MAX_FOLDED_ELEMENTS
+    return math.inf if node.op in ("Constant", "BroadcastTo") else limits.folded_elements // _FOLDED_SHARE
 
 
 def _operands(inputs: Sequence[Value]) -> list[Any]:

@@ -5,12 +5,14 @@ from collections.abc import Collection, Iterator, Mapping
 import numpy as np
 import onnx
 
+from ir import limits
 from ir.errors import FormatError, UnsupportedError
 from ir.formats.onnx.operators.selections import DEPENDS_ON_DATA
 from ir.formats.onnx.resolution import Library, Standard, objections
 from ir.formats.onnx.structure import Body, Function, Opsets
 from ir.formats.onnx.table import TRANSLATORS, Selector
 from ir.formats.onnx.tensors import SCALARS, scalar_of
+from ir.formats.onnx.weights import Functions
 from ir.types import SCALAR_OF_DTYPE
 
 _MAX_CALL_DEPTH = 64
@@ -25,6 +27,25 @@ def survey(body: Body, library: Library, opsets: Opsets, static: Collection[str]
     # An integer input may yet join the signature, which only an import can tell.
     doubtful = [name for name in body.inputs if problems or body.declared[name].tensor_type.elem_type in _FLOATS]
     return [*problems, *_sized_by_data(body, set(doubtful).difference(static), library.supplied)]
+
+
+def require_few_nodes(body: Body, functions: Functions) -> None:
+    """The import writes a function out at each call, so functions that call others twice multiply."""
+    counts: dict[Body, int] = {}
+
+    def expanded(body: Body) -> int:
+        if body not in counts:
+            counts[body] = 0  # A function may call an operator of its own name that the user supplies.
+            called = [functions.get((node.domain, node.op_type, node.overload)) for node in body.all_nodes()]
+            counts[body] = sum(1 if each is None else 1 + expanded(each.body) for each in called)
+        return counts[body]
+
+    try:
+        nodes = expanded(body)
+    except RecursionError:
+        raise FormatError("the calls of its functions nest too deeply") from None
+    if nodes > limits.nodes:
+        raise FormatError(f"with its functions written out, it has {limits.exceeded('nodes', nodes, 'nodes')}")
 
 
 def _type_problems(declared: onnx.TypeProto) -> Iterator[str]:

@@ -11,6 +11,7 @@ from onnx import TensorProto, numpy_helper
 
 from ir import types
 from ir.errors import FormatError, UnsupportedError, brief
+from ir.formats.storage import require_unpackable
 from ir.types import ScalarType
 
 NumpyArray = np.ndarray[Any, Any]
@@ -65,6 +66,7 @@ def read_tensor(proto: TensorProto, folder: Path | None) -> NumpyArray:
 
 def read_sparse_tensor(proto: onnx.SparseTensorProto, folder: Path | None) -> NumpyArray:
     values, indices = read_tensor(proto.values, folder), read_tensor(proto.indices, folder)
+    require_unpackable(math.prod(proto.dims) * values.itemsize, f"sparse tensor {proto.values.name!r}")
     try:
         dense = np.zeros(math.prod(proto.dims), values.dtype)
         places = np.ravel_multi_index(tuple(np.atleast_2d(indices.T)), proto.dims if indices.ndim > 1 else dense.shape)

@@ -6,6 +6,7 @@ layer and function is written once, as IR building. `plan` builds graphs from th
 
 from collections.abc import Sequence
 
+from ir.extent import require_within_limits
 from ir.formats.sciml import hdf5_files, yaml_files
 from ir.formats.sciml.plan import Plan
 from ir.formats.sciml.yaml_files import recognises
@@ -21,4 +22,6 @@ def read(source: Source, parameters: Source | None = None, shapes: Sequence[Shap
     plan = Plan(yaml_files.read_model(source))
     arrays = {} if parameters is None else hdf5_files.read_parameters(parameters, plan.network)
     plan.check(arrays, has_file=parameters is not None)
-    return plan.stored_graph(plan.usual_shapes() if shapes is None else shapes, f64, arrays, {})
+    graph = plan.stored_graph(plan.usual_shapes() if shapes is None else shapes, f64, arrays, {})
+    require_within_limits(graph, "load")
+    return graph

@@ -69,7 +69,7 @@ def _opened(source: Source) -> Iterator["_Reader"]:
         raise NetworkImportError(f"{source.name}: expected an HDF5 file, got {got}")
     try:
         with h5py.File(io.BytesIO(source.data), "r") as file:
-            yield _Reader(h5py, file)
+            yield _Reader(h5py, file, len(source.data))
     except Error as error:
         raise NetworkImportError(f"{source.name}: {error}") from None
     except Exception as error:  # Damage shows as errors of many classes.
@@ -77,11 +77,11 @@ def _opened(source: Source) -> Iterator["_Reader"]:
 
 
 class _Reader:
-    """Reads only what lies in the file itself, and no more of it than we allow a file to hold."""
+    """Reads only what lies in the file itself, and not much more than that holds."""
 
-    def __init__(self, h5py: Any, file: Any) -> None:
+    def __init__(self, h5py: Any, file: Any, file_size: int) -> None:
         self._h5py, self._file = h5py, file
-        self._bytes_left = storage.MAX_FILE_BYTES
+        self._file_size, self._bytes_read = file_size, 0
 
     def members(self, path: str) -> list[str]:
         found = self._find(path, self._h5py.Group)
@@ -124,7 +124,6 @@ class _Reader:
             raise FormatError(f"{path} keeps its data in other files, which are never read; store the data there")
         if dataset.dtype.kind not in "biuf":
             raise FormatError(f"{path} must hold real numbers, got {dataset.dtype}")
-        self._bytes_left -= dataset.nbytes
-        if self._bytes_left < 0:
-            raise FormatError(f"the arrays unpack to over {storage.MAX_FILE_BYTES} bytes")
+        self._bytes_read += dataset.nbytes
+        storage.require_unpackable(self._bytes_read, f"with {path}, the data", self._file_size)
         return np.asarray(dataset[()])

@@ -1,11 +1,14 @@
 """From text to a graph. Every node goes through the builder, so a file is checked as Python code is."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
+from ir import limits
 from ir.context import Context
 from ir.errors import Error, FormatError, brief
+from ir.extent import require_within_limits
 from ir.formats.storage import Source
 from ir.formats.text.arrays import ArrayFile
 from ir.formats.text.attributes import AttributeReader, Fetch
@@ -19,10 +22,13 @@ from ir.registry.op import Op
 from ir.registry.table import lookup
 
 _MAX_MESSAGE = 1000
+_NODE_LINE = re.compile(r"[\r\n][ \t]*+%")
 
 
 def read(source: Source) -> Graph:
-    return loads(source.text, name=source.name, path=source.path)
+    graph = loads(source.text, name=source.name, path=source.path)
+    require_within_limits(graph, "load")
+    return graph
 
 
 def loads(text: str, *, name: str = "<text>", path: Path | None = None, fetch: Fetch | None = None) -> Graph:
@@ -31,6 +37,9 @@ def loads(text: str, *, name: str = "<text>", path: Path | None = None, fetch: F
     `fetch` supplies the large values of a text that names no array file.
     """
     reader = _Reader(name if path is None else path.name, path, fetch)
+    # Counted first, since building them takes a hundred times as long.
+    if text.count("%") > limits.nodes and (nodes := sum(1 for _ in _NODE_LINE.finditer(text))) > limits.nodes:
+        raise FormatError(f"{name} has {limits.exceeded('nodes', nodes, 'nodes')}")
     number = 1
     try:
         for number, line in enumerate(_lines(text), 1):

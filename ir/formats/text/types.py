@@ -1,7 +1,6 @@
 """Reading a type as `str(type)` prints it."""
 
 from ir import types
-from ir.errors import FormatError
 from ir.formats.text.tokens import INTEGER, Tokens
 from ir.types import SCALAR_TYPES, ArrayType, Dim, TupleType, Type, VectorType, as_dim, named_tuple_type
 
@@ -11,8 +10,7 @@ def starts_type(token: str) -> bool:
 
 
 def read_type(tokens: Tokens, depth: int = 0) -> Type:
-    if depth > types.MAX_TYPE_DEPTH:
-        raise FormatError(f"a type may nest at most {types.MAX_TYPE_DEPTH} levels deep; flatten its tuples")
+    types.require_type_depth(depth)
     if not starts_type(tokens.next):
         tokens.fail("a type such as f32[2,3]")
     first = tokens.take()

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from absl import flags
 
+from ir.errors import printable
 from ir.registry import plugins, table
 from ir.registry.op import Op
 from lower.cli import console
@@ -44,7 +45,7 @@ def _ops(names: Sequence[str], options: flags.FlagValues) -> None:
 
 
 def _documentation(op: Op) -> str:
-    return inspect.cleandoc(op.__doc__ or "")
+    return "\n".join(map(printable, inspect.cleandoc(op.__doc__ or "").split("\n")))
 
 
 def _summary(op: Op) -> str:

@@ -1,13 +1,16 @@
 """What the translator families share."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ir.dimensions import normalize_axis, sizes
-from ir.errors import GraphError
+from ir.errors import GraphError, brief
+from ir.formats.onnx.tensors import NumpyArray
 from ir.formats.onnx.values import building
+from ir.formats.storage import require_unpackable
 from ir.node import Node
 from ir.ops.common import constant_of
 from ir.types import ScalarType, f32
@@ -36,6 +39,18 @@ def widen(x: Node) -> Node:
 
 def constant(value: Any, scalar: ScalarType) -> Node:
     return building().constant(np.asarray(value).astype(scalar.dtype))
+
+
+def require_table(*shape: int) -> None:
+    """Call this before making an array of 64-bit numbers whose sizes the model only declares."""
+    require_unpackable(8 * math.prod(shape), f"a table of the shape {brief(list(shape))}")
+
+
+def counting(start: int, stop: int | None = None, step: int = 1, dtype: Any = np.int64) -> NumpyArray:
+    """`np.arange` within the limits."""
+    start, stop = (0, start) if stop is None else (start, stop)
+    require_table(-((start - stop) // step))
+    return np.arange(start, stop, step, dtype=dtype)
 
 
 def full(shape: Sequence[int], value: Any, scalar: ScalarType) -> Node:

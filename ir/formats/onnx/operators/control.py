@@ -6,11 +6,13 @@ of a loop variable, the condition or the trip count must be known instead, and t
 
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
+from ir import limits
 from ir.errors import GraphError, UnsupportedError
 from ir.formats.onnx.operators.common import cast, flip, move_axis, require
 from ir.formats.onnx.table import Anything, Site, translates
@@ -30,9 +32,11 @@ from ir.formats.onnx.values import (
 from ir.node import Node
 from ir.types import bit, i64
 
-MAX_UNROLLED_STEPS = 1024
 MAX_BOUNDED_STEPS = 2**16
 """Exporters write a huge trip count for none, and a bounded loop's gradient takes time in step with its bound."""
+
+_unrolled_steps: ContextVar[Iterator[int] | None] = ContextVar("unrolled_steps", default=None)
+"""Counts for the outermost loop that is being unrolled and for all inside it, whose steps multiply."""
 
 _TRUE = Tensor(np.array(True))
 
@@ -147,13 +151,18 @@ class _Loop:
     def unrolled(self, trips: Tensor | None, goes_on: Any, why: str) -> list[Any]:
         reason = f"the number of steps (as {why})"
         state, scans = self.state, []
-        for number in itertools.count() if trips is None else range(known_value(trips, reason).item()):
-            if not known_value(goes_on, reason).item():
-                break
-            if number == MAX_UNROLLED_STEPS:
-                raise UnsupportedError(f"it must be unrolled, as {why}, but takes over {MAX_UNROLLED_STEPS} steps")
-            goes_on, state, outputs = self.step(number, state)
-            scans.append(outputs)
+        token = _unrolled_steps.set(steps := _unrolled_steps.get() or itertools.count())
+        try:
+            for number in itertools.count() if trips is None else range(known_value(trips, reason).item()):
+                if not known_value(goes_on, reason).item():
+                    break
+                if next(steps) >= limits.unrolled_steps:
+                    excess = f"over {limits.unrolled_steps:,} steps; {limits.advice('unrolled_steps')}"
+                    raise UnsupportedError(f"it must be unrolled, as {why}, but takes {excess}")
+                goes_on, state, outputs = self.step(number, state)
+                scans.append(outputs)
+        finally:
+            _unrolled_steps.reset(token)
         require(bool(scans) or not self.has_scans, f"it takes no step, and its outputs have no shape, as {why}")
         columns = ([pack(each)[None] for each in column] for column in zip(*scans, strict=True))
         return [*state, *map(building().concatenate, columns)]

@@ -12,6 +12,7 @@ from ir.formats.onnx.operators.common import (
     cast,
     checked,
     constant,
+    counting,
     dims,
     from_front,
     full,
@@ -77,7 +78,7 @@ def gather_nd(x: Node, indices: Node, *, batch_dims: int = 0) -> Node:
     require(is_valid, f"the indices {indices.type} do not fit {x.type} with batch_dims={batch_dims}")
     places = _flat_places(indices, shape[batch_dims:depth], math.prod(shape[:depth]))
     if batch_dims:
-        starts = np.arange(math.prod(shape[:batch_dims])) * math.prod(shape[batch_dims:depth])
+        starts = counting(math.prod(shape[:batch_dims])) * math.prod(shape[batch_dims:depth])
         places += constant(starts.reshape(shape[:batch_dims] + (1,) * (rank(places) - batch_dims)), places.scalar)
     return x.reshape([math.prod(shape[:depth]), *shape[depth:]]).gather(places)
 
@@ -111,7 +112,7 @@ def scatter_elements(x: Node, indices: Node, updates: Node, *, axis: int, reduct
     places = _in_range(indices, shape[axis], math.prod(shape)) * _strides(shape)[axis]
     for other, stride in enumerate(_strides(shape)):
         if other != axis:
-            places += on_axis(constant(np.arange(dims(indices)[other]) * stride, places.scalar), other, rank(x))
+            places += on_axis(constant(counting(dims(indices)[other]) * stride, places.scalar), other, rank(x))
     return _scatter_rows(x.flatten(), places, updates, reduction).reshape(shape)
 
 
@@ -123,11 +124,11 @@ def tensor_scatter(
     rows, update = move_axis(cache, axis, 1), move_axis(update, axis, 1)
     batch, length, *rest = dims(rows)
     offsets = full([batch], 0, i32) if offsets is None else offsets
-    steps = offsets[:, None] + constant(np.arange(dims(update)[1]), offsets.scalar)
+    steps = offsets[:, None] + constant(counting(dims(update)[1]), offsets.scalar)
     if mode == "circular":
         steps %= length
     steps = checked(steps, (steps >= 0) & (steps < length), f"the update does not fit a cache of length {length}")
-    places = steps + constant(np.arange(batch)[:, None] * length, steps.scalar)
+    places = steps + constant(counting(batch)[:, None] * length, steps.scalar)
     return move_axis(rows.reshape([batch * length, *rest]).scatter(places, update).reshape(rows.shape), 1, axis)
 
 

@@ -7,7 +7,18 @@ from typing import Any, Literal
 import numpy as np
 
 from ir.dimensions import normalize_axes
-from ir.formats.onnx.operators.common import along, cast, constant, dims, on_axis, rank, require, widen
+from ir.formats.onnx.operators.common import (
+    along,
+    cast,
+    constant,
+    counting,
+    dims,
+    on_axis,
+    rank,
+    require,
+    require_table,
+    widen,
+)
 from ir.formats.onnx.table import Known, KnownInts, Site, translates
 from ir.formats.onnx.tensors import NumpyArray
 from ir.node import Node
@@ -41,7 +52,7 @@ class _Axis:
 
     def sources(self, mode: Coordinates) -> NumpyArray:
         """The coordinate in the input of each element of the output."""
-        x, last, (start, end) = np.arange(self.new, dtype=np.float64), self.old - 1, self.region
+        x, last, (start, end) = counting(self.new, dtype=np.float64), self.old - 1, self.region
         if mode == "align_corners":
             return x * last / max(self.new - 1, 1)
         if mode == "tf_crop_and_resize":
@@ -62,7 +73,7 @@ def cubic_weight(distance: Any, a: float, choose: Any = np.where) -> Any:
 
 def _nearest(x: Node, axis: _Axis, places: NumpyArray) -> Node:
     places = places.clip(0, axis.old - 1).astype(np.int32)
-    if not axis.old or not np.array_equal(places, np.arange(axis.old).repeat(axis.new // axis.old)):
+    if not axis.old or not np.array_equal(places, counting(axis.old).repeat(axis.new // axis.old)):
         return x.gather(places, axis.number)
     before, after = dims(x)[: axis.number], dims(x)[axis.number + 1 :]
     repeated = along(x, axis.number + 1, None).broadcast_to([*before, axis.old, axis.new // axis.old, *after])
@@ -74,7 +85,8 @@ def _interpolated(
 ) -> Node:
     radius = 1 if cubic is None else 2
     reach = math.ceil(radius / stretch)
-    places = np.floor(sources)[:, None] + np.arange(1 - reach, reach + 1)
+    require_table(len(sources), 2 * reach)
+    places = np.floor(sources)[:, None] + counting(1 - reach, reach + 1)
     distances = np.minimum(abs(places - sources[:, None]) * stretch, radius)
     weights = 1 - distances if cubic is None else cubic_weight(distances, cubic)
     weights = weights * ((places >= 0) & (places < axis.old)) if excludes else weights

@@ -10,7 +10,18 @@ from typing import Literal
 import numpy as np
 
 from ir import ops
-from ir.formats.onnx.operators.common import cast, checked, constant, dims, on_axis, rank, require, widen
+from ir.formats.onnx.operators.common import (
+    cast,
+    checked,
+    constant,
+    counting,
+    dims,
+    on_axis,
+    rank,
+    require,
+    require_table,
+    widen,
+)
 from ir.formats.onnx.operators.resizing import cubic_weight
 from ir.formats.onnx.operators.windows import PerAxis, sliding_over, window_of
 from ir.formats.onnx.table import translates
@@ -105,6 +116,8 @@ def deform_conv(
     require(sliding.counts(x.shape) == counts, f"the offsets {offset.type} are not one for each window of {x.type}")
     images, size, windows = batch * offset_group, math.prod(window), math.prod(counts)
     shifts, taps = widen(offset).reshape([images, size, len(space), windows]), []
+    require_table(len(window), *window)
+    require_table(len(counts), *counts)
     for axis, (within, at) in enumerate(zip(np.indices(window), np.indices(counts), strict=True)):
         plain = (
             within.reshape(-1, 1) * sliding.dilation[axis] + at.ravel() * sliding.stride[axis] - sliding.pad_low[axis]
@@ -159,10 +172,8 @@ def _bin_samples(start: Node, extent: Node, bins: int, length: int, ratio: int) 
     used = constant(ratio, start.scalar) if ratio > 0 else width.ceil()
     if ratio <= 0:
         used = checked(used, used <= most, "a region is over twice the size of the image")
-    numbers = constant(np.arange(most), start.scalar)
-    places = (
-        start + constant(np.arange(bins)[:, None], start.scalar) * width + (numbers + 0.5) * width / used.maximum(1)
-    )
+    numbers = constant(counting(most), start.scalar)
+    places = start + constant(counting(bins)[:, None], start.scalar) * width + (numbers + 0.5) * width / used.maximum(1)
     counts, is_near = numbers < used, (places >= -1) & (places <= length)
     taps = _taps(places.clip(0, length - 1), "linear")
     return [(whole.minimum(length - 1), (counts & is_near).where(weight, 0)) for whole, weight in taps], counts
@@ -172,7 +183,7 @@ def _mean_in_bins(image: Node, rows: Samples, columns: Samples) -> Node:
     """The mean is separable, so it takes two matrix products."""
 
     def matrix(samples: Samples, length: int) -> Node:
-        cells, (taps, counts) = constant(np.arange(length), image.scalar), samples
+        cells, (taps, counts) = constant(counting(length), image.scalar), samples
         first, second = (whole[..., None].equal(cells).where(weight[..., None], 0) for whole, weight in taps)
         return (first + second).sum([1]) / counts.cast(image.scalar).sum().maximum(1)
 

@@ -11,6 +11,7 @@ from ir.formats.onnx.table import Anything, ElementType, Known, KnownInt, Site, 
 from ir.formats.onnx.tensors import NumpyArray
 from ir.formats.onnx.values import Tensor, Value, building, known_value
 from ir.node import Node
+from ir.types import require_type_parts
 
 
 def _position(position: int, length: int, spare: int = 0) -> int:
@@ -56,6 +57,8 @@ def sequence_erase(sequence: Tensors, position: KnownInt | None = None) -> Value
 @translates("SplitToSequence")
 def split_to_sequence(x: Node, split: Known | None = None, *, axis: int, keepdims: int) -> tuple[Node, ...]:
     length = dims(x)[axis_of(x, axis)]
+    if split is None or not split.ndim:
+        require_type_parts(length // (1 if split is None else int(split)))
     if split is None:
         return tuple(along(x, axis, slice(i, i + 1) if keepdims else i) for i in range(length))
     if split.ndim:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ir.formats.onnx.operators.common import axis_of, dims, move_axis, rank, require
+from ir.formats.onnx.operators.common import axis_of, counting, dims, move_axis, rank, require, require_table
 from ir.formats.onnx.table import ElementType, Known, KnownInt, Statistic, translates
 from ir.formats.onnx.tensors import NumpyArray, scalar_of
 from ir.formats.onnx.values import building
@@ -38,8 +38,9 @@ def stft(
     if length is None:
         length = dims(signal)[1] if window is None else dims(window)[0]
     require(step > 0 and 0 < length <= dims(signal)[1], f"frames of {length} by {step} do not fit {signal.type}")
-    starts = np.arange(0, dims(signal)[1] - length + 1, step, dtype=np.int32)
-    frames = signal.gather(starts[:, None] + np.arange(length, dtype=np.int32), 1)
+    starts = counting(0, dims(signal)[1] - length + 1, step, dtype=np.int32)
+    require_table(len(starts), length)
+    frames = signal.gather(starts[:, None] + counting(length, dtype=np.int32), 1)
     return dft(frames if window is None else frames * window[:, None], inverse=0, onesided=onesided)
 
 
@@ -48,8 +49,9 @@ def mel_weight_matrix(
     bands: KnownInt, length: KnownInt, sample_rate: KnownInt, low: Known, high: Known, *, output_datatype: ElementType
 ) -> NumpyArray:
     first, last = (np.log1p(float(hertz.item()) / 700) for hertz in (low, high))
-    hertz = 700 * np.expm1(first + np.arange(bands + 2) * (last - first) / (bands + 2))
-    edges, bins = (length + 1) * hertz // sample_rate, np.arange(length // 2 + 1)[:, None]
+    require_table(bands + 2, length // 2 + 1)
+    hertz = 700 * np.expm1(first + counting(bands + 2) * (last - first) / (bands + 2))
+    edges, bins = (length + 1) * hertz // sample_rate, counting(length // 2 + 1)[:, None]
     left, peak, right = edges[:-2], edges[1:-1], edges[2:]
     slopes = np.minimum((bins - left) / np.maximum(peak - left, 1), (right - bins) / np.maximum(right - peak, 1))
     return np.where(bins == peak, 1, np.maximum(slopes, 0)).astype(scalar_of(output_datatype).dtype)

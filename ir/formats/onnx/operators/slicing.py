@@ -3,10 +3,8 @@
 import itertools
 from collections.abc import Sequence
 
-import numpy as np
-
 from ir.dimensions import normalize_axes
-from ir.formats.onnx.operators.common import along, axis_of, checked, dims, rank, require
+from ir.formats.onnx.operators.common import along, axis_of, checked, counting, dims, rank, require
 from ir.formats.onnx.operators.offsets import distances, known_elements
 from ir.formats.onnx.table import KnownInts, Site, translates
 from ir.formats.onnx.values import Tensor, known_value, require_known
@@ -55,7 +53,7 @@ def _moving(x: Node, starts: Tensor, ends: Tensor, axes: Sequence[int], steps: S
 
 
 def _window(x: Node, axis: int, start: Node, span: int, step: int) -> Node:
-    length, offsets = dims(x)[axis], np.arange(0, span, step).astype(start.scalar.dtype)
+    length, offsets = dims(x)[axis], counting(0, span, step).astype(start.scalar.dtype)
     from_end = (start >= -length) & (start < -span)
     fits = from_end | ((start >= 0) & (start < length - int(offsets[-1])))
     message = f"a slice of {span} at a run-time offset is cut short by an axis of {length}; see static_inputs"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ir.errors import UnsupportedError
-from ir.formats.onnx.operators.common import cast, constant, dims, require, widen
+from ir.formats.onnx.operators.common import cast, constant, counting, dims, require, require_table, widen
 from ir.formats.onnx.operators.offsets import fixed_distance
 from ir.formats.onnx.table import ElementType, Known, KnownInts, Site, translates
 from ir.formats.onnx.tensors import NumpyArray, scalar_of
@@ -43,6 +43,7 @@ def constant_of_shape(shape: KnownInts, *, value: Any = None) -> NumpyArray:
 @translates("EyeLike")
 def eye_like(x: Tensor, *, k: int, dtype: ElementType = 0) -> NumpyArray:
     rows, columns = x.shape
+    require_table(rows, columns)
     return np.eye(rows, columns, k, (scalar_of(dtype) if dtype else x.scalar).dtype)
 
 
@@ -51,14 +52,14 @@ def range_of(start: Tensor, limit: Tensor, delta: Known, *, stash_type: ElementT
     step, dtype = delta.item(), start.scalar.dtype
     require(step != 0, "delta may not be 0")
     if start.known is None and start.scalar.is_integer and (distance := fixed_distance(start, limit)) is not None:
-        return start.node.reshape([]) + np.arange(0, distance[0], step).astype(dtype)
+        return start.node.reshape([]) + counting(0, distance[0], step).astype(dtype)
     require_known([start, limit], "the value of 'start' and 'limit'")
     first, last = (known_value(each, "the range").item() for each in (start, limit))
     if start.scalar.is_integer:
-        return np.arange(first, last, step, dtype=np.int64).astype(dtype)
+        return counting(first, last, step, dtype=np.int64).astype(dtype)
     working = dtype if dtype.itemsize > 2 else scalar_of(stash_type).dtype
     length = max(math.ceil((working.type(last) - working.type(first)) / working.type(step)), 0)
-    return (working.type(first) + np.arange(length).astype(working) * working.type(step)).astype(dtype)
+    return (working.type(first) + counting(length).astype(working) * working.type(step)).astype(dtype)
 
 
 def _uniform(shape: Sequence[int], scalar: ScalarType, low: float = 0.0, high: float = 1.0) -> Node:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ir.dimensions import sizes
 from ir.errors import UnsupportedError
-from ir.formats.onnx.operators.common import cast, dims, full, rank, require, widen
+from ir.formats.onnx.operators.common import cast, counting, dims, full, rank, require, widen
 from ir.formats.onnx.operators.reductions import euclidean_norm, magnitude
 from ir.formats.onnx.table import KnownInts, Site, translates
 from ir.formats.onnx.values import building
@@ -174,7 +174,7 @@ def _taps(sliding: Sliding, counts: Sequence[int]) -> list[tuple[slice, ...]]:
 def _winners(x: Node, pooled: Node, sliding: Sliding, is_column_major: int) -> Node:
     """The place in all of `x` of each window's first largest element."""
     batch, channels, *space = dims(x)
-    places = np.arange(math.prod(space)).reshape(space, order="F" if is_column_major else "C")
+    places = counting(math.prod(space)).reshape(space, order="F" if is_column_major else "C")
     places = np.pad(places, list(zip(sliding.pad_low, sliding.pad_high, strict=True)), constant_values=-1)
     padded = x.pad(low=sliding.pad_low, high=sliding.pad_high)
     winners = full(dims(pooled), -1, i64)
@@ -182,7 +182,7 @@ def _winners(x: Node, pooled: Node, sliding: Sliding, is_column_major: int) -> N
         candidate = padded[:, :, *tap]
         wins = (candidate.equal(pooled) | candidate.not_equal(candidate)) & (places[tap] >= 0)
         winners = wins.where(places[tap], winners)
-    return winners + (np.arange(batch * channels) * math.prod(space)).reshape(batch, channels, *[1] * len(space))
+    return winners + (counting(batch * channels) * math.prod(space)).reshape(batch, channels, *[1] * len(space))
 
 
 @translates("MaxUnpool")
@@ -232,7 +232,7 @@ def col2im(
     sliding = sliding_over(image_shape, block_shape, "NOTSET", pads, strides, dilations)
     cells = math.prod(image_shape)
     # Padding goes to one spare cell.
-    places = np.arange(cells, dtype=np.int32).reshape(image_shape)
+    places = counting(cells, dtype=np.int32).reshape(image_shape)
     places = np.pad(places, list(zip(sliding.pad_low, sliding.pad_high, strict=True)), constant_values=cells)
     targets = np.stack([places[tap].ravel() for tap in _taps(sliding, sizes(sliding.counts(tuple(image_shape))))])
     batch, channels = dims(x)[0], dims(x)[1] // len(targets)
