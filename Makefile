@@ -10,7 +10,7 @@ ON_DEVICE := $(if $(filter cpu,$(DEVICE)),,$(VENV)/.installed-$(PLATFORM))
 export JAX_PLATFORMS := $(if $(ON_DEVICE),$(PLATFORM)$(shell echo ,))cpu
 export XLA_PYTHON_CLIENT_PREALLOCATE := false
 
-.PHONY: demo test test-slow lint bench docs clean
+.PHONY: demo test test-slow fuzz lint bench docs clean
 
 demo: $(VENV)/.installed-base
 	$(BIN)/python examples/demo.py
@@ -20,6 +20,9 @@ test: $(VENV)/.installed-test $(ON_DEVICE)
 
 test-slow: $(VENV)/.installed-test $(ON_DEVICE)
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal -m slow $(ARGS)
+
+fuzz: $(VENV)/.installed-fuzz
+	$(BIN)/python -m tests.fuzzing $(ARGS)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
