@@ -1,6 +1,6 @@
 """Typed computation graphs: building, checking, interpreting and saving them. Never imports JAX."""
 
-from ir import ops
+from ir import limits, ops
 from ir.builder import JoinType
 from ir.context import Context, create_context
 from ir.custom import shape_functions
@@ -10,6 +10,7 @@ from ir.errors import DefinitionError, Error, FormatError, GraphError, InputErro
 from ir.formats.drawing import draw
 from ir.formats.files import load, save
 from ir.formats.rewrites import load_rewrites, save_rewrites
+from ir.formats.tables import read_table, to_frame, write_table
 from ir.formats.text import fingerprint
 from ir.formats.text import render as _render
 from ir.graph import Graph
@@ -114,6 +115,7 @@ __all__ = [
     "i64",
     "i128",
     "infer_shapes",
+    "limits",
     "load",
     "load_rewrites",
     "named_tuple_type",
@@ -121,11 +123,13 @@ __all__ = [
     "ops",
     "optimize",
     "pattern",
+    "read_table",
     "replay",
     "save",
     "save_rewrites",
     "scalar_type",
     "shape_functions",
+    "to_frame",
     "trace",
     "tuple_type",
     "u8",
@@ -135,4 +139,5 @@ __all__ = [
     "u128",
     "vector_type",
     "with_overflow_checks",
+    "write_table",
 ]

@@ -36,8 +36,9 @@ def read_archive(source: Source) -> dict[str, Array]:
         archive = zipfile.ZipFile(io.BytesIO(source.data))
     except Exception as error:  # Damage shows as errors of many classes.
         raise FormatError(f"{source.name}: the .npz archive is damaged: {error}") from None
-    if sum(entry.file_size for entry in archive.infolist()) > storage.MAX_FILE_BYTES:
-        raise FormatError(f"{source.name}: the archive unpacks to over {storage.MAX_FILE_BYTES} bytes")
+    if {"[Content_Types].xml", "META-INF/manifest.xml"}.intersection(archive.namelist()):
+        raise FormatError(f"{source.name}: expected an .npz archive or a table, got a spreadsheet; save it as CSV")
+    storage.require_unpackable(sum(entry.file_size for entry in archive.infolist()), source.name, len(source.data))
     arrays = {}
     for entry in archive.infolist():
         if (name := entry.filename.removesuffix(".npy")) in arrays:

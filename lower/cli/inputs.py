@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,15 +11,18 @@ from typing import Any
 
 from ir.arguments import order_arguments
 from ir.errors import Error, FormatError, InputError, brief, suggest
-from ir.formats import ciphercore
+from ir.formats import ciphercore, tables
 from ir.formats.storage import Source
+from ir.formats.tables import parquet
 from ir.graph import Graph
 from ir.host import read_value, to_host
 from ir.shares import Seed, input_seed, plain_type, read_or_split
 from ir.specialize import describe_input
-from ir.types import Type
+from ir.types import TupleType, Type
 from lower.cli import archives
 from lower.cli.command import read_argument
+
+_JSON_START = re.compile(r'\{|\[\s*(?:[\[\]{"\-0-9]|true|false|null|NaN|Infinity|\Z)')
 
 
 @dataclass(frozen=True)
@@ -67,8 +71,7 @@ class Collector:
         name = max((name for name in self._types if argument.startswith(f"{name}=")), key=len, default=None)
         if name is not None:
             source = read_argument(argument[len(name) + 1 :])
-            data = _read_one(source, self._types[name]) if archives.is_archive(source) else self.read_file(source)
-            self._add_named(name, data, source)
+            self._add_named(name, self._read_whole(source, self._types[name]), source)
         elif "=" in argument and not os.path.exists(argument):
             name = argument.partition("=")[0]
             raise InputError(
@@ -76,6 +79,11 @@ class Collector:
             )
         else:
             self._add_file(read_argument(argument))
+
+    def _read_whole(self, source: Source, of: Type) -> Any:
+        if archives.is_archive(source):
+            return _read_one(source, of)
+        return tables.read_source(source, plain_type(of) or of) if _is_table(source, of) else self.read_file(source)
 
     def _add_named(self, name: str, data: Any, source: Source) -> None:
         if name not in self._types:
@@ -87,6 +95,10 @@ class Collector:
     def _add_file(self, source: Source) -> None:
         if archives.is_archive(source):
             return self._add_archive(source)
+        # A table with no input left is read for the last one, so that the error is about the number of inputs.
+        waiting = self._inputs[len(self.positional) :] or self._inputs[-1:]
+        if waiting and _is_table(source, waiting[0].type):
+            return self.positional.append(_Given(self._read_whole(source, waiting[0].type), source.name))
         data = self.read_file(source)
         if isinstance(data, dict) and not _is_typed(data):
             for name, member in data.items():
@@ -108,6 +120,17 @@ class Collector:
         for key in arrays:
             known = (key for name, of in self._types.items() for key in archives.array_names(of, name))
             raise InputError(f"{source.name}: no input takes the array {brief(key)}{suggest(key, known)}")
+
+
+def _is_table(source: Source, of: Type) -> bool:
+    """CSV has no signature, so it is what an input with named columns gets that is nothing else."""
+    if parquet.recognises(source):
+        return True
+    if archives.is_array(source) or _JSON_START.match(source.head):
+        return False
+    plain = plain_type(of) or of
+    is_named_so = source.path is not None and source.path.suffix.lower() in (".csv", ".tsv")
+    return bool(isinstance(plain, TupleType) and plain.names) or (is_named_so and len(source.head.split()) > 1)
 
 
 def _read_one(source: Source, of: Type) -> Any:
@@ -150,7 +173,7 @@ def _finite_float(text: str) -> float:
 
 def _is_typed(data: Any) -> bool:
     """Whether this is a TypedValue. No plain value holds a string, so a field named "kind" is not taken for one."""
-    return isinstance(data, dict) and isinstance(data.get("kind"), str)
+    return isinstance(data, dict) and any(isinstance(data.get(key), str) for key in ("kind", "type"))
 
 
 def _as_host_value(data: Any, where: str, of: Type) -> Any:

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ir.errors import FormatError, brief
-from ir.formats import ciphercore
+from ir.formats import ciphercore, tables
 from ir.formats.storage import write_file
-from ir.host import read_value
+from ir.host import from_host, read_value, to_host
+from ir.tables.layout import layout_of
 from ir.types import Type
 from ir.values import leaves_of
 from lower.cli import archives, console
@@ -32,12 +33,20 @@ def _archive_bytes(result: Any, of: Type) -> bytes:
     return archives.archive_bytes(dict(zip(archives.array_names(of), leaves, strict=True)))
 
 
+def _table_encoding(writer: tables.Writer) -> _Encoding:
+    def encode(result: Any, of: Type) -> bytes:
+        return writer.encode(to_host(from_host(result, of), of))  # In the type's order, since JAX sorts a dict.
+
+    return _Encoding(lambda of: writer.require(layout_of(of, "the result")), encode)
+
+
 _JSON = _Encoding(lambda of: None, lambda result, of: _json_text(result, of).encode())
 _ENCODINGS = {
     "": _JSON,
     ".json": _JSON,
     ".npy": _Encoding(archives.require_array, lambda result, of: archives.array_bytes(result)),
     ".npz": _Encoding(archives.require_archive, _archive_bytes),
+    **{suffix: _table_encoding(writer) for suffix, writer in tables.WRITERS.items()},
 }
 
 
@@ -46,7 +55,7 @@ def result_writer(path: str | None, of: Type) -> Callable[[Any], None]:
     if path is None or path == "-":
         return lambda result: console.emit(_json_text(result, of))
     if not path or (encoding := _ENCODINGS.get(Path(path).suffix.lower())) is None:
-        raise UsageError(f"--output must end in .json, .npy or .npz, got {brief(path, 200)}")
+        raise UsageError(f"--output must end in .json, .npy, .npz, .csv or .parquet, got {brief(path, 200)}")
     if not os.path.isdir(Path(path).parent):
         raise FormatError(f"cannot write {brief(path, 200)}: its folder does not exist")
     encoding.require(of)

@@ -151,7 +151,7 @@ def test_a_failed_run_exits_with_1_and_keeps_the_old_output(refusal, engine):
         ("run model.ir", "input 'x' is missing"),
         ("run model.ir y=inputs.json", "no input is named 'y'"),
         ("run model.ir inputs.json k=inputs.json", "given twice"),
-        ("run model.ir inputs.json -o out.csv", "must end in"),
+        ("run model.ir inputs.json -o out.txt", "must end in"),
         ("run model.ir inputs.json -o absent/out.json", "folder does not exist"),
         ("ops Summ", "did you mean 'Sum'"),
     ],
