@@ -1,5 +1,6 @@
 """NN YAML on the command line. Its arrays are in another file, and it gets its shapes from the inputs."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -85,7 +86,12 @@ def load_with_inputs(source: Source, files: Sequence[str], options: flags.FlagVa
     collector = _Collector(header)
     collector.condition = options.condition
     collector.names_by_id = dict(zip([each.input_id for each in model.inputs], names, strict=False))
-    inputs = [_as_array(given.data, given.file) for given in collector.collect(files)]
+    try:
+        inputs = [_as_array(given.data, given.file) for given in collector.collect(files)]
+    except InputError:
+        with contextlib.suppress(ir.GraphError):  # A fault in the network, such as a misspelt op, comes first.
+            sciml.read(source, _parameters(options))
+        raise
     return sciml.read(source, _parameters(options), [array.shape for array in inputs]), inputs
 
 

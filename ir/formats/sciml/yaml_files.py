@@ -4,10 +4,13 @@ PyYAML follows YAML 1.1, where `1e-05` is a string, `010` is 8 and a node named 
 YAML 1.2, so plain scalars are read by that version's rules.
 """
 
+import contextlib
 import functools
 import re
+from collections.abc import Iterator
 from typing import Any
 
+from ir import limits
 from ir.errors import FormatError, brief
 from ir.formats.extras import require
 from ir.formats.sciml.errors import NetworkImportError
@@ -16,8 +19,6 @@ from ir.formats.sciml.records import Model, model_from_data
 from ir.formats.storage import Source
 
 MAX_DEPTH = 32
-MAX_ALIASED_VALUES = 100_000
-"""How many values aliases may add to those that a file spells out."""
 
 _TAG = "tag:yaml.org,2002:"
 _PLAIN_SCALARS = {
@@ -28,6 +29,8 @@ _PLAIN_SCALARS = {
     "merge": "<<",
 }
 _TELLING_KEY = re.compile(r"""(?:^|[{,])[ \t]*["']?nn_model_id["']?[ \t]*:|^(?:layers|forward):""", re.M)
+_INDENTED = re.compile(r"([ \t]*(?:-[ \t]+)*)(.*)")
+_TAB_OR_QUOTED = re.compile(r"""("(?:\\.|[^"\\])*+"?|'[^']*+'?)|\t""")
 
 
 def recognises(source: Source) -> bool:
@@ -35,6 +38,28 @@ def recognises(source: Source) -> bool:
 
 
 def read_model(source: Source) -> Model:
+    try:
+        return _read_model(source)
+    except NetworkImportError as error:
+        if "bad YAML" not in str(error) or b"\t" not in source.data:
+            raise
+        if not (models := list(_read_without_tabs(source))):
+            raise
+        if any(repr(model) != repr(models[0]) for model in models):
+            raise NetworkImportError(f"{error}; its meaning depends on the width of a tab, so use spaces") from None
+        return models[0]
+
+
+def _read_without_tabs(source: Source) -> Iterator[Model]:
+    """PyYAML takes no tab as white space. This gives the model at each usual tab width that makes the file valid."""
+    lines = [_INDENTED.findall(line)[0] for line in re.split(r"\r\n?|\n", source.text)]
+    lines = [(indent, _TAB_OR_QUOTED.sub(lambda match: match[1] or " ", rest)) for indent, rest in lines]
+    for text in dict.fromkeys("\n".join(a.expandtabs(width) + b for a, b in lines) for width in (2, 4, 8)):
+        with contextlib.suppress(NetworkImportError):
+            yield _read_model(Source(text.encode(), source.name))
+
+
+def _read_model(source: Source) -> Model:
     yaml = require("yaml", "sciml")
     try:
         loader = _loader_class()(source.text)
@@ -101,8 +126,9 @@ class _Inspection:
         if (size := self._sizes[id(node)]) is None:
             raise self._error(node, "a value holds an alias of itself")
         self._aliased += size
-        if self._aliased > MAX_ALIASED_VALUES:
-            raise self._error(node, f"aliases repeat over {MAX_ALIASED_VALUES} values; write the file without them")
+        if self._aliased > limits.aliased_values:
+            remedy = f"write the file without them, or {limits.advice('aliased_values')}"
+            raise self._error(node, f"aliases repeat over {limits.aliased_values:,} values; {remedy}")
         return size
 
     def _require_distinct(self, keys: list[Any]) -> None:
