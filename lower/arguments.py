@@ -18,12 +18,14 @@ from ir.values import Array, Value, Wide, build_value
 def signature(inputs: Sequence[Any]) -> Hashable | None:
     """All that decides how arrays in tuples and dicts are read. None for inputs with anything else in them."""
     try:
-        return tuple([_array_signature(x) if hasattr(x, "dtype") else _container_signature(x) for x in inputs])
+        return tuple([(x.shape, x.dtype) if hasattr(type(x), "aval") else _host_signature(x) for x in inputs])
     except (AttributeError, TypeError, ValueError):
         return None
 
 
-def _container_signature(given: Any) -> Hashable:
+def _host_signature(given: Any) -> Hashable:
+    if hasattr(given, "dtype"):
+        return _array_signature(given)
     if isinstance(given, list):  # Which may be long, and is always converted.
         raise TypeError
     leaves, structure = jax.tree.flatten(given, is_leaf=lambda item: isinstance(item, list))

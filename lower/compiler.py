@@ -28,6 +28,7 @@ from lower import x64
 from lower.arguments import placeholder, read_key, signature
 from lower.buckets import Buckets, foreseen, require_bucketed
 from lower.executables import Executable
+from lower.layouts import Axes, wanted_axes
 from lower.options import Checks, Options, Precision
 from lower.parameters import Parameters
 from lower.program import Program
@@ -43,8 +44,10 @@ class _Entry(NamedTuple):
     program: Program
     constants: list[Value]
     output_type: Type
-    executables: dict[tuple[bool, bool], Executable]
-    """By whether x64 is on, and whether a direct call turns it on."""
+    layouts: dict[str, Axes]
+    """The parameters that a direct call with the stored ones passes transposed."""
+    executables: dict[tuple[bool, bool, bool], Executable]
+    """By whether x64 is on, whether a direct call turns it on, and whether `layouts` applies."""
 
 
 def compile(
@@ -196,7 +199,11 @@ class Compiled:
             entry, inputs = self._prepare(inputs)
 
         if is_direct:
-            result, status = self._run_directly(entry, (parameters, entry.constants, key, *inputs), has_x64)
+            is_laid_out = given is None and bool(entry.layouts)
+            if is_laid_out:
+                parameters = self._parameters.laid_out(parameters, entry.layouts)
+            arguments = parameters, entry.constants, key, *inputs
+            result, status = self._run_directly(entry, arguments, has_x64, is_laid_out)
         else:
             result, status = entry.program.jitted(parameters, entry.constants, key, inputs)
         result = to_host(result, entry.output_type)
@@ -208,12 +215,14 @@ class Compiled:
             (self._checks.raise_if_failed if is_direct else self._report)(status)
         return result
 
-    def _run_directly(self, entry: _Entry, arguments: tuple[Any, ...], has_x64: bool) -> tuple[Value, Any]:
+    def _run_directly(
+        self, entry: _Entry, arguments: tuple[Any, ...], has_x64: bool, is_laid_out: bool
+    ) -> tuple[Value, Any]:
         if self._is_placed:
             arguments = x64.to_device(arguments, self._places(arguments))
         widens = not has_x64 and not self._options.x32
         with jax.enable_x64(True) if widens else _AS_IT_IS:
-            result, status = self._executable(entry, has_x64, widens).call(*arguments)
+            result, status = self._executable(entry, has_x64, widens, is_laid_out).call(*arguments)
         if self._is_ordered:
             jax.effects_barrier()
         if widens and entry.output_type.widest >= 64:
@@ -228,11 +237,11 @@ class Compiled:
             )
         self._checks.report(status)
 
-    def _executable(self, entry: _Entry, has_x64: bool, widens: bool) -> Executable:
-        if (has_x64, widens) not in entry.executables:
+    def _executable(self, entry: _Entry, has_x64: bool, widens: bool, is_laid_out: bool) -> Executable:
+        if (variant := (has_x64, widens, is_laid_out)) not in entry.executables:
             executable = Executable(entry.program, self._options, self._checks, self._donated, widens)
-            entry.executables[has_x64, widens] = executable
-        return entry.executables[has_x64, widens]
+            entry.executables[variant] = executable
+        return entry.executables[variant]
 
     def _places(self, arguments: tuple[Any, ...]) -> Any:
         """Where each array of an executable's arguments goes."""
@@ -252,14 +261,15 @@ class Compiled:
         widens = not has_x64 and not self._options.x32
         with jax.enable_x64(True) if widens else _AS_IT_IS:
             key = read_key(0, True) if self._is_random else None
-            arguments = self._parameters.current(self.parameters), entry.constants, key, *map(placeholder, types)
+            parameters = self._parameters.laid_out(self._parameters.current(self.parameters), entry.layouts)
+            arguments = parameters, entry.constants, key, *map(placeholder, types)
             if self._is_placed:
                 arguments = jax.tree.map(
                     lambda array, place: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=place),
                     arguments,
                     self._places(arguments),
                 )
-            yield self._executable(entry, has_x64, widens), arguments
+            yield self._executable(entry, has_x64, widens, bool(entry.layouts)), arguments
 
     def _position(self, label: str | int) -> int:
         if isinstance(label, str) and label in self._input_names:
@@ -302,7 +312,9 @@ class Compiled:
                 graph = to_half(graph, options.dtype)
         checks = None if options.checks == "off" else self._checks
         program = Program(graph, options.precision, checks, options.sharding)
-        return _Entry(program, list(map(self._place, program.large_constants)), graph.get_output_node().type, {})
+        is_on_cpu = options.sharding is None and next(iter(self._on_our_device.device_set)).platform == "cpu"
+        constants, layouts = list(map(self._place, program.large_constants)), wanted_axes(graph) if is_on_cpu else {}
+        return _Entry(program, constants, graph.get_output_node().type, layouts, {})
 
     @functools.cached_property
     def _on_our_device(self) -> jax.sharding.Sharding:

@@ -81,7 +81,8 @@ class Executable:
             identity = fingerprint(graph)
         device, places = self._device(), [node.describe() for node in nodes if node.effects]
         hardware = str(device), device.device_kind, device.client.platform_version
-        return cache.key([identity, places, options.checks == "off", options.precision, self._variant, hardware])
+        settings = options.checks == "off", options.precision, self._variant, str(jax.tree.structure(arguments[0]))
+        return cache.key([identity, places, settings, hardware])
 
     def _dump(self, compiled: Any) -> bytes:
         has_status = compiled.out_info[1] is not None

@@ -36,6 +36,7 @@ _FREE = frozenset(
 _NEVER_FUSED = frozenset(
     ["Matmul", "Gemm", "Linear", "Conv", "ConvTranspose", "Attention", "PRFStreams", "Iterate", "WhileLoop", "Cond"]
 )
+_NORMS = frozenset(["LayerNorm", "RmsNorm"])
 
 # JAX 0.10 drops barriers before it fuses, but keeps a call that may not be inlined.
 _BARRIERS_HOLD = jax.__version_info__ >= (0, 12)
@@ -67,8 +68,9 @@ def _row(packed: Value, position: int) -> Value:
 def with_fences(graph: Graph, weight: Callable[[Node], int]) -> Graph:
     """The graph with fences where it needs them. `weight` is the number of ops that a node lowers to."""
     own = {node: 0 if node.op in _FREE else weight(node) for node in graph.get_nodes()}
+    streams = _residual_streams(graph)
     if sum(own.values()) < MIN_NODES or not _plan(own, lambda node: MAX_TREE):
-        return graph
+        return _rebuild(graph, streams) if streams else graph
     uses = Counter(operand for node in own for operand in node.operands)
 
     def limit(node: Node) -> int:
@@ -76,7 +78,30 @@ def with_fences(graph: Graph, weight: Callable[[Node], int]) -> Graph:
             return MAX_TREE
         return _MAX_SHARED_SMALL_TREE if uses[node] > 1 else _MAX_SMALL_TREE
 
-    return _rebuild(graph, _plan(own, limit))
+    return _rebuild(graph, _plan(own, limit) | streams)
+
+
+def _residual_streams(graph: Graph) -> set[Node]:
+    """Large sums that a product or a norm needs in memory anyway, and that later sums build on.
+
+    XLA would compute each again from all the layers before it, and so keep all of those alive.
+    """
+    users: dict[Node, list[Node]] = defaultdict(list)
+    for node in graph.get_nodes():
+        for operand in node.operands:
+            users[operand].append(node)
+    reads: dict[Node, int] = {}
+    streams = set()
+    for node in graph.get_nodes():
+        is_large = isinstance(node.type, ArrayType) and not _is_small(node.type)
+        is_fused = node.definition.elementwise or node.op in _NORMS
+        reads[node] = sum(reads[operand] for operand in set(node.operands)) if is_fused else int(is_large)
+        kinds = {user.op for user in users[node]}
+        is_stored = not _NORMS.isdisjoint(kinds) or (len(users[node]) > 1 and not _NEVER_FUSED.isdisjoint(kinds))
+        if is_stored and reads[node] > 1:
+            streams.add(node)
+            reads[node] = 1
+    return streams
 
 
 def _is_small(of: Type) -> bool:

@@ -13,6 +13,7 @@ from ir.graph import Graph
 from ir.host import is_traced, read_value, to_host
 from ir.values import Value, map_arrays
 from lower import x64
+from lower.layouts import Axes, Transposed
 from lower.options import Options
 
 
@@ -27,6 +28,9 @@ class Parameters:
         }
         self.initial = {name: self._for_users(name) for name in graph.parameters}
         self._accepted: tuple[Any, ...] = *jax.tree.flatten(self.initial), self._stored
+        self._transposed: dict[tuple[str, Axes], tuple[Value, Transposed]] = (
+            {} if lender is None else lender._transposed
+        )
 
     def _place(self, name: str, value: Value) -> Value:
         sharding = self._options.sharding
@@ -47,6 +51,19 @@ class Parameters:
                     values = {name: self._place(name, value) for name, value in values.items()}
                     self._accepted = leaves, structure, values
         return values
+
+    def laid_out(self, values: dict[str, Value], wanted: Mapping[str, Axes]) -> dict[str, Value]:
+        """What `current` gave, with some arrays transposed. Each is transposed again only when it is replaced."""
+        result = dict(values)
+        for name, axes in wanted.items():
+            source, transposed = self._transposed.get((name, axes), (None, None))
+            if source is not (value := values[name]) or not isinstance(value, jax.Array):
+                transposed = Transposed(
+                    self._place(name, np.ascontiguousarray(np.transpose(np.asarray(value), axes))), axes
+                )
+                self._transposed[name, axes] = value, transposed
+            result[name] = transposed
+        return result
 
     def read(self, given: Mapping[str, Any]) -> dict[str, Value]:
         """The values of all parameters, from those of the trainable ones and of any buffers."""

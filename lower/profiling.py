@@ -3,7 +3,7 @@
 import re
 import tempfile
 import warnings
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -13,7 +13,6 @@ UNATTRIBUTED = "(XLA's own copies and layout changes)"
 
 _INSTRUCTION = re.compile(r'^ *(?:ROOT )?%(\S+) = .*?op_name="((?:[^"\\]|\\.)*)"', re.MULTILINE)
 _JAX_SCOPE = re.compile(r"\w+\(.*\)|while|body|cond|branch_\d+_fun|closed_call|checkpoint|custom_\w+_call")
-_CONTROL = ("while", "cond", "call")
 
 
 def seconds_by_node(call: Callable[[], object], hlo: str, runs: int) -> dict[str, float]:
@@ -29,16 +28,18 @@ def seconds_by_node(call: Callable[[], object], hlo: str, runs: int) -> dict[str
 
 
 def seconds_by_kernel(call: Callable[[], object], runs: int) -> dict[str, float]:
-    """Kernels that run at once share the time. A loop or a branch gets only what its kernels leave."""
+    """Each moment counts for the kernel that started last, of those that are open.
+
+    So a loop gets only what its kernels leave. So does a kernel whose end the trace shows late, as it often does.
+    """
     totals: dict[str, float] = defaultdict(float)
-    running: Counter[str] = Counter()
+    running: list[str] = []
     before = 0.0
     for now, change, kernel in sorted(_changes(call, runs)):
-        busy = [name for name in running if not name.startswith(_CONTROL)] or list(running)[-1:]
-        for name in busy:
-            totals[name] += (now - before) / 1e9 / len(busy) / runs
-        running[kernel] += change
-        running, before = +running, now
+        if running:
+            totals[running[-1]] += (now - before) / 1e9 / runs
+        (running.append if change > 0 else running.remove)(kernel)
+        before = now
     return totals
 
 

@@ -8,9 +8,11 @@ from jax import lax
 
 import lower.rules  # noqa: F401  Importing them gives the ops their lowerings.
 from ir.errors import UnsupportedError
+from ir.extent import require_within_limits
 from ir.graph import Graph
 from ir.host import from_host
 from ir.values import Array, TypedValue, Value
+from lower.layouts import restored
 from lower.sharding import Sharding
 from lower.status import CheckTable
 from lower.walk import JaxWalk, Lowering
@@ -23,6 +25,7 @@ class Program:
     def __init__(
         self, graph: Graph, precision: lax.Precision, checks: CheckTable | None, sharding: Sharding | None = None
     ) -> None:
+        require_within_limits(graph)
         self.graph = graph
         self.large_constants = _large_constants(graph)
         self._precision = precision
@@ -37,6 +40,7 @@ class Program:
         by_id = {id(stored): value for stored, value in zip(self.large_constants, constants, strict=True)}
         lowering = Lowering(self.graph, self._precision, self._checks, by_id, self._sharding)
         walk = JaxWalk(lowering, key, None)
+        parameters = restored(parameters)
         values = [from_host(given, node.type) for given, node in zip(inputs, self.graph.inputs, strict=True)]
         if (sharding := self._sharding) is not None:
             parameters = {name: sharding.constrained(name, value) for name, value in parameters.items()}

@@ -11,15 +11,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ir.errors import printable
 from ir.graph import Graph
 from ir.node import Node
-from ir.printing import print_value
+from ir.printing import print_value, require_printable
 from ir.registry.operation import Effect
 from ir.types import Type
 from ir.values import Array, TypedValue, Value, Wide, map_arrays
 from ir.walk import Walk
 from lower import draws, x64
 from lower import status as statuses
+from lower.channels import with_channels_last
 from lower.fences import with_fences
 from lower.sharding import Sharding
 from lower.status import CheckTable
@@ -53,7 +55,7 @@ class Lowering:
     def prepared(self, graph: Graph) -> Graph:
         """The graph in the form that XLA compiles best."""
         if graph not in self._prepared:
-            self._prepared[graph] = with_fences(with_merged_streams(graph), self._weight)
+            self._prepared[graph] = with_fences(with_channels_last(with_merged_streams(graph)), self._weight)
         return self._prepared[graph]
 
     def _weight(self, node: Node) -> int:
@@ -103,7 +105,7 @@ class JaxWalk(Walk):
             raise x64.refusal(self.where(), node.type)
         if node.name is None and not node.origin:
             return super().apply(node, operands)
-        with jax.named_scope(node.name or f"{node.op} at {node.origin}"):  # What XLA's profiles show.
+        with jax.named_scope(printable(node.name or f"{node.op} at {node.origin}")):  # What XLA's profiles show.
             return super().apply(node, operands)
 
     def call(self, graph: Graph, inputs: Sequence[Value], composite: Node | None = None) -> Value:
@@ -152,6 +154,7 @@ class JaxWalk(Walk):
         return jnp.take(array, indices, axis, mode="clip")
 
     def print(self, message: str, value: Value, of: Type) -> None:
+        require_printable(of)  # Now, since an error in a callback loses its class.
         packed, unpack = x64.for_callback(value)
 
         def on_host(status: Array, packed: Value) -> None:

@@ -34,7 +34,7 @@ def _activation(name: str, check: Callable[..., None] | None = None) -> Callable
 
         operand, *attributes = inspect.signature(body).parameters.values()
         type_rule.__signature__ = inspect.Signature([operand.replace(annotation=ArrayType), *attributes])  # type: ignore[attr-defined]
-        op = primitive(name, doc=inspect.getdoc(body))(type_rule)
+        op = primitive(name, doc=inspect.getdoc(body), elementwise=True)(type_rule)
         composite(op)(in_f32(body))
         return op
 
@@ -162,7 +162,7 @@ def tanh_shrink(a: Node) -> Node:
     return a - a.tanh()
 
 
-@primitive("Prelu")
+@primitive("Prelu", elementwise=True)
 def prelu(a: ArrayType, slope: ArrayType) -> Type:
     """`a` above 0, else `slope * a`. The two broadcast, and may be integers."""
     require_kind(a, NUMBERS)

@@ -33,8 +33,13 @@ def _is_native(walk: JaxWalk) -> bool:
 
 
 def _convolve(walk: JaxWalk, a: Array, weight: Array, bias: tuple[Array, ...], **options: Any) -> Array:
+    """With the channels last, as kernels want them. XLA cancels the transpositions between one layer and the next."""
+    space = tuple(range(1, a.ndim - 1))
+    image, filters = (0, a.ndim - 1, *space), (a.ndim - 1, a.ndim - 2, *range(a.ndim - 2))
+    options |= {"dimension_numbers": lax.ConvDimensionNumbers(image, filters, image)}
+    a, weight = jnp.moveaxis(a, 1, -1), jnp.moveaxis(weight, (1, 0), (-2, -1))
     result = lax.conv_general_dilated(a, weight, precision=walk.lowering.precision, **options)
-    return result + ops.per_channel(bias[0], a.ndim - 2) if bias else result
+    return jnp.moveaxis(result + lax.broadcast_to_rank(bias[0], a.ndim) if bias else result, -1, 1)
 
 
 @ops.conv.rule("jax")

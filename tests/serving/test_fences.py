@@ -69,3 +69,16 @@ def test_fences_anywhere_change_nothing(seed, monkeypatch):
         monkeypatch.setattr(fences, name, random.Random(seed).randint(1, 3))
     graph, inputs = random_case(seed, steps=12)
     assert_trees_equal(lower.compile(graph)(*inputs, key=1), ir.evaluate(graph, inputs, key=1))
+
+
+def test_a_residual_stream_takes_no_more_memory_for_more_layers():
+    def temporary_bytes(layers):
+        def network(x, w):
+            for _ in range(layers):
+                x = (x + x @ w).layer_norm()
+            return x
+
+        types = ir.f32[512, 64], ir.f32[64, 64]
+        return lower.compile(ir.trace(network, *types)).lower(*types).compile().memory_analysis().temp_size_in_bytes
+
+    assert temporary_bytes(12) <= 1.2 * temporary_bytes(4)
