@@ -55,6 +55,11 @@ def brief(value: object, width: int = 60) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
+def shortened(message: str, width: int = 1000) -> str:
+    """A message without its middle, if it quotes something huge."""
+    return message if len(message) <= width else f"{message[: width // 2]} ... {message[-width // 2 :]}"
+
+
 def printable(text: str) -> str:
     """The text on one line, with Python's escapes for all that a terminal would act on."""
     if text.isprintable():

@@ -23,6 +23,7 @@ Shape = tuple[Dim, ...]
 
 _CHARACTERS_PER_PART = 32
 _MAX_SHOWN_PARTS = 1000
+_MAX_SHOWN_BITS = 256
 _PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -41,6 +42,8 @@ def quote(name: str) -> str:
 
 
 def format_dim(dim: Dim) -> str:
+    if isinstance(dim, int) and dim.bit_length() > _MAX_SHOWN_BITS:  # Python refuses to print thousands of digits.
+        return f"over 2^{dim.bit_length() - 1}"
     return "?" if dim is None else quote(dim) if isinstance(dim, str) else str(dim)
 
 

@@ -80,7 +80,7 @@ def _is_source(node: Node) -> bool:
 
 
 def _title(graph: Graph, number: int) -> str:
-    return _shortened(f"@{number} {graph.name or ''}".strip())
+    return _fitted(f"@{number} {graph.name or ''}".strip())
 
 
 def _label(node: Node) -> list[str]:
@@ -91,9 +91,9 @@ def _label(node: Node) -> list[str]:
         elif not isinstance(value, Graph | Type) and (name not in defaults or value != defaults[name]):
             attrs.append(f"{name}={value!r}")
     lines = [node.op if node.name is None else f"{node.name} = {node.op}", ", ".join(attrs), str(node.type)]
-    return [_shortened(line) for line in lines if line]
+    return [_fitted(line) for line in lines if line]
 
 
-def _shortened(line: str) -> str:
+def _fitted(line: str) -> str:
     line = printable(line)
     return line if len(line) <= _LINE_WIDTH else line[: _LINE_WIDTH - 3] + "..."

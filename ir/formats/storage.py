@@ -13,7 +13,6 @@ from typing import IO, Any
 from ir import limits
 from ir.errors import FormatError, brief
 
-MAX_FILE_BYTES = 4 << 30
 HEAD_BYTES = 1 << 16
 """How much of a file is looked at to tell its format."""
 

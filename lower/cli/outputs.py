@@ -11,6 +11,7 @@ from ir.errors import FormatError, brief
 from ir.formats import ciphercore, tables
 from ir.formats.storage import write_file
 from ir.host import from_host, read_value, to_host
+from ir.printing import require_printable
 from ir.tables.layout import layout_of
 from ir.types import Type
 from ir.values import leaves_of
@@ -40,7 +41,7 @@ def _table_encoding(writer: tables.Writer) -> _Encoding:
     return _Encoding(lambda of: writer.require(layout_of(of, "the result")), encode)
 
 
-_JSON = _Encoding(lambda of: None, lambda result, of: _json_text(result, of).encode())
+_JSON = _Encoding(require_printable, lambda result, of: _json_text(result, of).encode())
 _ENCODINGS = {
     "": _JSON,
     ".json": _JSON,
@@ -53,6 +54,7 @@ _ENCODINGS = {
 def result_writer(path: str | None, of: Type) -> Callable[[Any], None]:
     """A function that writes a result of this concrete type. What can be refused before a long run is refused now."""
     if path is None or path == "-":
+        require_printable(of)
         return lambda result: console.emit(_json_text(result, of))
     if not path or (encoding := _ENCODINGS.get(Path(path).suffix.lower())) is None:
         raise UsageError(f"--output must end in .json, .npy, .npz, .csv or .parquet, got {brief(path, 200)}")

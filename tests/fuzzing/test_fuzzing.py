@@ -8,8 +8,11 @@ import pytest
 
 import ir
 import lower
+from ir.formats import ciphercore
 from lower.artifacts.archive import MANIFEST
+from tests.ciphercore.corpus import array, context, graph, node
 from tests.fuzzing.targets import TARGETS, TESTS, artifact_members, record_seeds, zipped
+from tests.limits.bombs import text_form
 
 ROUNDS = 600
 
@@ -70,3 +73,16 @@ def test_a_message_in_a_manifest_stays_on_its_line():
     members = artifact_members()
     members[MANIFEST]["checks"] = {"1": {"message": "\x1b[2J\nforged", "signed": None}}
     assert TARGETS["artifacts"].accepts(json.dumps(members).encode())
+
+
+def test_a_size_with_more_digits_than_python_prints():
+    of = f"u8[{','.join([str(10**38)] * 200)}]"
+    with pytest.raises(ir.FormatError, match=r"but Reshape gives u8\[over 2\^25246\]"):
+        TARGETS["text"].read(text_form(f"Input(type={of}) : {of}", "Reshape(%0, new_type=u8[?]) : u8").encode())
+
+
+def test_a_message_about_a_type_that_has_doubled_stays_short():
+    pairs = (node("CreateTuple", i, i) for i in range(14))
+    with pytest.raises(ir.GraphError, match="must be a scalar or an array") as caught:
+        ciphercore.loads(context(graph(node({"Zeros": array([])}), *pairs, node("Add", 14, 14))))
+    assert len(str(caught.value)) < 1200

@@ -177,6 +177,13 @@ def test_only_what_unpacking_adds_counts():
         contents.read(repacked(zipfile.ZIP_BZIP2))
 
 
+def test_an_npz_input_cannot_unpack_without_bound(tmp_path, capsys):
+    ir.save(ir.trace(lambda x: x.sum(), u8["n"]), model := tmp_path / "g.ir")
+    np.savez_compressed(inputs := tmp_path / "x.npz", np.zeros(10**5, np.uint8))
+    assert main(["run", str(model), str(inputs), "--engine=reference", "--limit=unpacked_bytes=50000"]) == 2
+    assert "--limit unpacked_bytes=N" in capsys.readouterr().err
+
+
 def test_an_hdf5_file_cannot_declare_a_huge_array():
     h5py = pytest.importorskip("h5py")
     from ir.formats.sciml.hdf5_files import read_parameters

@@ -19,7 +19,7 @@ SECONDS = 5
 """Of processor time, so that a busy machine does not matter."""
 
 OTHERS = {
-    "json": text_form("Zeros(type=vec(100000000,u8)) : vec(100000000,u8)"),
+    "json": text_form("Zeros(type=vec(10000000000,u8)) : vec(10000000000,u8)"),
     "million": text_form(
         "Arange(n=1000000, scalar_type=u64) : u64[1000000]",
         "ArrayToVector(%0) : vec(1000000,u64)",
@@ -52,7 +52,11 @@ def outcomes(tmp_path_factory):
         stream.truncate(1 << 40)
     pairs = [(name, command) for name in cases(BOMBS) for command in COMMANDS]
     pairs += [(name, command) for name in cases(WITHIN_LIMITS) for command in READERS]
-    pairs += [("json", "run --engine=reference"), ("million", "run --engine=reference -o million.npz")]
+    pairs += [
+        ("json", "run --engine=reference"),
+        ("json", "run -o out.json"),
+        ("million", "run --engine=reference -o million.npz"),
+    ]
     pairs += [("sparse file", "check"), ("lying zip", "check")]
     finished = subprocess.run(
         [sys.executable, "-m", "tests.limits.capped"],
@@ -86,6 +90,7 @@ def test_commands_under_the_cap(outcomes):
         status, message, seconds = outcomes[name]
         assert (status, message, seconds < SECONDS) == (0, "", True), name
     assert_refused(outcomes, "json: run --engine=reference", "json_values")
+    assert_refused(outcomes, "json: run -o out.json", "json_values")
     assert_refused(outcomes, "sparse file: check", "file_bytes")
     assert outcomes["million: run --engine=reference -o million.npz"][:2] == [0, ""]
     assert "is damaged (Bad CRC" in outcomes["lying zip: check"][1]

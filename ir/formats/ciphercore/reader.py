@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ir import limits
 from ir.context import Context
-from ir.errors import Error, FormatError, GraphError, brief, count
+from ir.errors import Error, FormatError, GraphError, brief, count, shortened
 from ir.formats.ciphercore import syntax
 from ir.formats.ciphercore.annotations import ON_GRAPHS, ON_NODES, checked_annotation
 from ir.formats.ciphercore.operations import ENTRIES, identify
@@ -113,8 +113,11 @@ def _build_node(graph: Graph, earlier: list[Node], record: _NodeRecord, version:
         attrs = {**entry.attributes(record.argument, version), **_callees(graph, op.subgraph_attributes(), record)}
     except Error as error:
         raise _located(error, f"{record.name} at {record.place}") from None
-    with origin(record.place):
-        node = graph.apply(op, operands, attrs)
+    try:
+        with origin(record.place):
+            node = graph.apply(op, operands, attrs)
+    except GraphError as error:
+        raise GraphError(shortened(str(error))) from None
     try:
         if entry.rule is not None:
             entry.rule(node)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ir import limits
 from ir.context import Context
-from ir.errors import Error, FormatError, brief
+from ir.errors import Error, FormatError, brief, shortened
 from ir.extent import require_within_limits
 from ir.formats.storage import Source
 from ir.formats.text.arrays import ArrayFile
@@ -21,7 +21,6 @@ from ir.origins import origin
 from ir.registry.op import Op
 from ir.registry.table import lookup
 
-_MAX_MESSAGE = 1000
 _NODE_LINE = re.compile(r"[\r\n][ \t]*+%")
 
 
@@ -47,10 +46,7 @@ def loads(text: str, *, name: str = "<text>", path: Path | None = None, fetch: F
                 reader.read_line(tokens, number)
         return reader.finish()
     except Error as error:
-        message = str(error)
-        if len(message) > _MAX_MESSAGE:
-            message = f"{message[: _MAX_MESSAGE // 2]} ... {message[-_MAX_MESSAGE // 2 :]}"
-        raise FormatError(f"{name}, line {number}: {message}") from None
+        raise FormatError(f"{name}, line {number}: {shortened(str(error))}") from None
 
 
 def _lines(text: str) -> list[str]:
