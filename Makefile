@@ -10,7 +10,7 @@ ON_DEVICE := $(if $(filter cpu,$(DEVICE)),,$(VENV)/.installed-$(PLATFORM))
 export JAX_PLATFORMS := $(if $(ON_DEVICE),$(PLATFORM)$(shell echo ,))cpu
 export XLA_PYTHON_CLIENT_PREALLOCATE := false
 
-.PHONY: demo test test-slow fuzz lint bench docs clean
+.PHONY: demo test test-slow test-install fuzz lint bench docs clean
 
 demo: $(VENV)/.installed-base
 	$(BIN)/python examples/demo.py
@@ -23,6 +23,9 @@ test-slow: $(VENV)/.installed-test $(ON_DEVICE)
 
 fuzz: $(VENV)/.installed-fuzz
 	$(BIN)/python -m tests.fuzzing $(ARGS)
+
+test-install: | $(BIN)/python
+	$(BIN)/python -m tests.installing $(ARGS)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

@@ -12,6 +12,7 @@ from ir.errors import InputError, RunError, UnsupportedError, brief
 from ir.extent import require_within_limits
 from ir.graph import Graph
 from ir.host import read_value, to_host
+from ir.memory import out_of_memory
 from ir.node import Node
 from ir.printing import print_value
 from ir.specialize import is_concrete, specialize
@@ -25,15 +26,18 @@ class NumpyWalk(Walk):
     xp = np
 
     def call(self, graph: Graph, inputs: Sequence[Value], composite: Node | None = None) -> Value:
-        key = self.key_for(graph)
-        return NumpyWalk(key, self.composite if composite is None else composite).run(graph, inputs)
+        return self.run_inside(graph, inputs, self.key_for(graph), self.composite if composite is None else composite)
+
+    def run_inside(self, graph: Graph, inputs: Sequence[Value], key: Any, composite: Node | None) -> Value:
+        """Every run of a subgraph comes through here."""
+        return type(self)(key, composite).run(graph, inputs)
 
     def stepper(self, graph: Graph) -> Callable[[int, Sequence[Value]], Value]:
         """A function that runs a loop's subgraph for a step, with that step folded into the key."""
         key = self.key_for(graph)
 
         def run_step(step: int, inputs: Sequence[Value]) -> Value:
-            return NumpyWalk(None if key is None else self.fold(key, step), self.composite).run(graph, inputs)
+            return self.run_inside(graph, inputs, None if key is None else self.fold(key, step), self.composite)
 
         return run_step
 
@@ -72,7 +76,16 @@ def evaluate(
     `on_node(node, value)` is called after each node of the graph itself, not of its subgraphs. If it returns
     anything but None, later nodes see that instead. `key` seeds the random ops, as in a compiled call.
     """
-    graph = runnable_graph(graph)
+    return interpret(NumpyWalk, runnable_graph(graph), inputs, on_node, key)
+
+
+def interpret(
+    walk_type: type[NumpyWalk],
+    graph: Graph,
+    inputs: Sequence[Any] | Mapping[str, Any],
+    on_node: Callable[[Node, Any], Any] | None,
+    key: Any,
+) -> Any:
     if not isinstance(inputs, list | tuple | Mapping):
         raise InputError(f"expected a list with one value per input, or a dict by name, got {brief(inputs)}")
     given = order_arguments(graph, (), inputs) if isinstance(inputs, Mapping) else order_arguments(graph, inputs, {})
@@ -85,15 +98,18 @@ def evaluate(
             return value
         return map_arrays(np.asarray, read_value(replaced, node.type, f"on_node's value for {node.describe()}")[0])
 
+    concrete = graph
     try:
         concrete = graph if is_concrete(graph) else specialize(graph, types)
         require_within_limits(concrete)
         with np.errstate(all="ignore"):
-            walk = NumpyWalk(threefry.as_key(key))
+            walk = walk_type(threefry.as_key(key))
             result = walk.run(concrete, map_arrays(np.asarray, tuple(values)), on_node=on_node and observe)
+        return _detach(result, concrete.get_output_node().type)
+    except MemoryError as error:
+        raise out_of_memory(concrete, "host", error) from None
     except RecursionError:
         raise UnsupportedError(f"{graph.describe()} nests its subgraphs too deeply; inline some calls") from None
-    return _detach(result, concrete.get_output_node().type)
 
 
 def _detach(value: Value, of: Type) -> Any:

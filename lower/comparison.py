@@ -1,7 +1,7 @@
 """Running two graphs on the same inputs, to find one on which they differ."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -14,9 +14,10 @@ from ir import shares, threefry
 from ir.errors import InputError, RunError, count
 from ir.host import from_host, to_host
 from ir.specialize import is_concrete, specialize
-from ir.types import TupleType, Type, VectorType
-from ir.values import Array, Value, Wide, filled, leaves_of, map_arrays, to_integers
-from lower.trials import trial_inputs
+from ir.types import Type
+from ir.values import Array, Value, filled, leaves_of, map_arrays
+from lower import differences
+from lower.trials import one_trial, trial_inputs
 
 Engine = Literal["xla", "reference"]
 
@@ -78,8 +79,8 @@ def compare(
     inputs = trial_inputs(types, trials, np.random.default_rng(seeds[0]), bits)
     a, b = (_run(graph, inputs, types, result_type, seeds, engine) for graph in graphs)
 
-    leaves = list(zip(_paths(result_type), leaves_of(a.results), leaves_of(b.results), strict=True))
-    unequal = [_differs(x, y, tolerance) for _, x, y in leaves]
+    pairs = zip(leaves_of(a.results), leaves_of(b.results), strict=True)
+    unequal = [differences.differs(x, y, tolerance) for x, y in pairs]
     differs = a.failed != b.failed
     for mask in unequal:
         differs |= mask.any(tuple(range(1, mask.ndim))) & ~a.failed
@@ -93,10 +94,11 @@ def compare(
     if a.failed[trial] or b.failed[trial]:
         place, found = "the run", [f"fails: {x.explain(trial)}" if x.failed[trial] else "succeeds" for x in (a, b)]
     else:
-        (path, *pair), mask = next(both for both in zip(leaves, unequal, strict=True) if both[1][trial].any())
-        index = tuple(np.argwhere(np.asarray(mask[trial]))[0].tolist())
-        place, found = _place(path, index), [str(_numbers(leaf)[(trial, *index)]) for leaf in pair]
-    given = [to_host(_one_trial(value, trial), of) for value, of in zip(inputs, types, strict=True)]
+        ours, theirs = (one_trial(each.results, trial) for each in (a, b))
+        first_element = differences.first_place(result_type, ours, theirs, [mask[trial] for mask in unequal])
+        assert first_element is not None
+        place, found = first_element[0], list(first_element[1])
+    given = [to_host(one_trial(value, trial), of) for value, of in zip(inputs, types, strict=True)]
     difference = Difference(trial, seeds[trial], given, types, place, (found[0], found[1]))
     return Comparison(int(differs.sum()), both_failed, difference)
 
@@ -128,10 +130,6 @@ def _result_type(first: ir.Graph, second: ir.Graph, reveal_output: bool) -> Type
     return shares.revealed_type(a) if reveal_output and a == b else _common_type(a, b, "the result")
 
 
-def _one_trial(batch: Value, trial: int) -> Value:
-    return map_arrays(lambda array: np.asarray(array[trial]), batch)
-
-
 def _batch(values: Sequence[Value]) -> Value:
     return map_arrays(lambda *arrays: np.stack(arrays), *values)
 
@@ -143,7 +141,7 @@ def _run(
     for position, (node, batch, of) in enumerate(zip(graph.inputs, inputs, types, strict=True)):
         if node.type != of:
             own_seeds = (shares.input_seed(seed, position) for seed in seeds)
-            batch = _batch([shares.split(_one_trial(batch, trial), seed) for trial, seed in enumerate(own_seeds)])
+            batch = _batch([shares.split(one_trial(batch, trial), seed) for trial, seed in enumerate(own_seeds)])
         given.append(batch)
     outcome = (_interpret if engine == "reference" else _run_compiled)(graph, given, seeds)
     is_plain = graph.get_output_node().type == result_type
@@ -175,50 +173,10 @@ def _run_compiled(graph: ir.Graph, inputs: list[Value], seeds: list[int]) -> _Ou
 def _interpret(graph: ir.Graph, inputs: list[Value], seeds: list[int]) -> _Outcome:
     results, failures, of = [], {}, graph.get_output_node().type
     for trial, seed in enumerate(seeds):
-        values = [to_host(_one_trial(batch, trial), x.type) for batch, x in zip(inputs, graph.inputs, strict=True)]
+        values = [to_host(one_trial(batch, trial), x.type) for batch, x in zip(inputs, graph.inputs, strict=True)]
         try:
             results.append(from_host(ir.evaluate(graph, values, key=seed), of))
         except RunError as error:
             results.append(filled(np, of))
             failures[trial] = str(error)
     return _Outcome(_batch(results), np.array([trial in failures for trial in range(len(seeds))]), failures.__getitem__)
-
-
-def _numbers(leaf: Value) -> Array:
-    if isinstance(leaf, Wide):
-        return to_integers(leaf)
-    return leaf.view(np.uint8) if leaf.dtype == bool else leaf
-
-
-def _differs(a: Value, b: Value, tolerance: float) -> Array:
-    if isinstance(a, Wide):
-        return np.asarray(abs(to_integers(a) - to_integers(b)) > int(tolerance), bool)
-    if a.dtype == bool:
-        return a != b
-    if a.dtype.kind in "iu":
-        return (np.maximum(a, b) - np.minimum(a, b)).view(f"u{a.itemsize}") > int(tolerance)
-    with np.errstate(all="ignore"):
-        return ~np.isclose(a.astype(np.float64), b.astype(np.float64), 0, tolerance, equal_nan=True)
-
-
-def _paths(of: Type) -> Iterator[tuple[int | str | None, ...]]:
-    """The way to each leaf, with None for the index into a vector."""
-    if isinstance(of, VectorType):
-        yield from ((None, *path) for path in _paths(of.element))
-    elif isinstance(of, TupleType):
-        keys: Sequence[int | str] = of.names or range(len(of.elements))
-        for key, member in zip(keys, of.elements, strict=True):
-            yield from ((key, *path) for path in _paths(member))
-    else:
-        yield ()
-
-
-def leaf_places(of: Type) -> list[str]:
-    """What messages call each leaf of a result."""
-    return ["result" + "".join("[:]" if key is None else f"[{key!r}]" for key in path) for path in _paths(of)]
-
-
-def _place(path: tuple[int | str | None, ...], index: tuple[int, ...]) -> str:
-    rest = iter(index)
-    keys = [next(rest) if key is None else key for key in path]
-    return "result" + "".join(f"[{key!r}]" for key in (*keys, *rest))

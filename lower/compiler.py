@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from ir.errors import GraphError, InputError, UnsupportedError, brief, suggest
 from ir.formats.storage import FilePath
 from ir.graph import Graph
 from ir.host import read_value, to_host
+from ir.memory import largest_values, out_of_memory
 from ir.narrowing import narrow
 from ir.precision import to_half
 from ir.registry.operation import Effect
@@ -35,6 +37,8 @@ from lower.program import Program
 from lower.progress import progress
 
 _AS_IT_IS = contextlib.nullcontext()
+_LARGE_BYTES = 64 << 20
+_OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory")
 
 MAX_SIGNATURES = 64
 """How many compiled programs a function keeps. The least recently compiled one goes first."""
@@ -44,6 +48,8 @@ class _Entry(NamedTuple):
     program: Program
     constants: list[Value]
     output_type: Type
+    is_large: bool
+    """Whether a direct call waits for its result. Otherwise JAX would report a lack of memory only to its reader."""
     layouts: dict[str, Axes]
     """The parameters that a direct call with the stored ones passes transposed."""
     executables: dict[tuple[bool, bool, bool], Executable]
@@ -221,8 +227,15 @@ class Compiled:
         if self._is_placed:
             arguments = x64.to_device(arguments, self._places(arguments))
         widens = not has_x64 and not self._options.x32
-        with jax.enable_x64(True) if widens else _AS_IT_IS:
-            result, status = self._executable(entry, has_x64, widens, is_laid_out).call(*arguments)
+        try:
+            with jax.enable_x64(True) if widens else _AS_IT_IS:
+                result, status = self._executable(entry, has_x64, widens, is_laid_out).call(*arguments)
+            if entry.is_large:
+                jax.block_until_ready((result, status))
+        except (jax.errors.JaxRuntimeError, ValueError) as error:
+            if not _OUT_OF_MEMORY.search(str(error)):
+                raise
+            raise out_of_memory(entry.program.graph, "device", error) from None
         if self._is_ordered:
             jax.effects_barrier()
         if widens and entry.output_type.widest >= 64:
@@ -314,10 +327,11 @@ class Compiled:
         program = Program(graph, options.precision, checks, options.sharding)
         is_on_cpu = options.sharding is None and next(iter(self._on_our_device.device_set)).platform == "cpu"
         constants, layouts = list(map(self._place, program.large_constants)), wanted_axes(graph) if is_on_cpu else {}
-        return _Entry(program, constants, graph.get_output_node().type, layouts, {})
+        is_large = any(size >= _LARGE_BYTES for size, _ in largest_values(graph, 1))
+        return _Entry(program, constants, graph.get_output_node().type, is_large, layouts, {})
 
     @functools.cached_property
-    def _on_our_device(self) -> jax.sharding.Sharding:
+    def _on_our_device(self) -> Any:
         return x64.to_device(0, self._options.device).sharding
 
     @functools.cached_property

@@ -1,5 +1,6 @@
 """Keeping stored weights in the order of axes that the CPU's kernels read, so that no call has to transpose them."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,7 +8,7 @@ from dataclasses import dataclass, field
 import jax
 import numpy as np
 
-from ir.dimensions import normalize_axes
+from ir.dimensions import normalize_axes, sizes
 from ir.graph import Graph
 from ir.node import Node
 from ir.values import Array, Value
@@ -43,7 +44,7 @@ def wanted_axes(graph: Graph) -> dict[str, Axes]:
     return {
         str(node.name): axes
         for node, (axes, *others) in wanted.items()
-        if axes and not others and node.scalar.is_float and np.prod(node.shape) >= _MIN_ELEMENTS
+        if axes and not others and node.scalar.is_float and math.prod(sizes(node.shape)) >= _MIN_ELEMENTS
     }
 
 

@@ -1,7 +1,7 @@
 """Measuring the error that half precision costs a graph."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +9,9 @@ import numpy as np
 
 import ir
 import lower.compiler
-from ir.dimensions import sizes
-from ir.host import from_host, to_host
-from ir.types import ArrayType
-from ir.values import Value, build_value, from_integers, leaves_of, to_integers
-from lower.comparison import leaf_places
+from ir.host import from_host
+from ir.values import Value, leaves_of, to_integers
+from lower.differences import leaf_places
 
 
 @dataclass
@@ -48,19 +46,6 @@ class LeafError:
         self.largest = max(self.largest, float(abs(error).max(initial=0)))
         self._squared_error += float(error @ error)
         self._squared_size += float(a[finite] @ a[finite])
-
-
-def ordinary_inputs(graph: ir.Graph, trials: int, seed: int) -> Iterator[list[Any]]:
-    """Floats are standard normal. Integers are 0 or 1, which suits masks and indices alike."""
-    generator = np.random.default_rng(seed % 2**64)
-
-    def draw(leaf: ArrayType) -> Value:
-        if leaf.scalar.is_float:
-            return generator.standard_normal(sizes(leaf.shape)).astype(leaf.scalar.dtype)
-        return from_integers(generator.integers(0, 2, sizes(leaf.shape)), leaf.scalar)
-
-    for _ in range(trials):
-        yield [to_host(build_value(node.type, draw), node.type) for node in graph.inputs]
 
 
 def half_precision_errors(graph: ir.Graph, dtype: str, trials: Iterable[Sequence[Any]], seed: int) -> list[LeafError]:

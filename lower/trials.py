@@ -1,18 +1,44 @@
-"""Inputs for trials: edge cases first, then random ones of several kinds."""
+"""Inputs for trials: ordinary ones, or edge cases and then random ones of several kinds."""
 
 import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from ir.dimensions import sizes
+from ir.host import to_host
 from ir.types import ArrayType, ScalarType, Type
-from ir.values import Array, Value, Wide, build_value, from_integers, to_integers
+from ir.values import Array, Value, Wide, build_value, from_integers, map_arrays, to_integers
 
 _KINDS = 4
 _FLAT_TRIALS = 5
 _SMALL = (-3, 7)
+
+
+def ordinary_inputs(types: Sequence[Type], trials: int, seed: int) -> Iterator[list[Any]]:
+    """Floats are standard normal. Integers are 0 or 1, which suits masks and indices alike."""
+    generator = np.random.default_rng(seed % 2**64)
+
+    def draw(leaf: ArrayType) -> Value:
+        if leaf.scalar.is_float:
+            return generator.standard_normal(sizes(leaf.shape)).astype(leaf.scalar.dtype)
+        return from_integers(generator.integers(0, 2, sizes(leaf.shape)), leaf.scalar)
+
+    for _ in range(trials):
+        yield [to_host(build_value(each, draw), each) for each in types]
+
+
+def each_trial(types: list[Type], trials: int, seed: int, bits: int | None) -> Iterator[list[Any]]:
+    """The inputs of `trial_inputs`, one trial at a time."""
+    batches = trial_inputs(types, trials, np.random.default_rng(seed % 2**64), bits)
+    for trial in range(trials):
+        yield [to_host(one_trial(batch, trial), of) for batch, of in zip(batches, types, strict=True)]
+
+
+def one_trial(batch: Value, trial: int) -> Value:
+    return map_arrays(lambda array: np.asarray(array[trial]), batch)
 
 
 def trial_inputs(types: list[Type], trials: int, generator: np.random.Generator, bits: int | None) -> list[Value]:

@@ -14,6 +14,7 @@ from jax import lax
 from ir.errors import printable
 from ir.graph import Graph
 from ir.node import Node
+from ir.origins import origin
 from ir.printing import print_value, require_printable
 from ir.registry.operation import Effect
 from ir.types import Type
@@ -55,7 +56,8 @@ class Lowering:
     def prepared(self, graph: Graph) -> Graph:
         """The graph in the form that XLA compiles best."""
         if graph not in self._prepared:
-            self._prepared[graph] = with_fences(with_channels_last(with_merged_streams(graph)), self._weight)
+            with origin(""):
+                self._prepared[graph] = with_fences(with_channels_last(with_merged_streams(graph)), self._weight)
         return self._prepared[graph]
 
     def _weight(self, node: Node) -> int:

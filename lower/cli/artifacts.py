@@ -25,7 +25,7 @@ def load_model(source: Source) -> ir.Graph:
 def load_with_inputs(
     source: Source, files: Sequence[str], options: flags.FlagValues
 ) -> tuple[ir.Graph, list[Any], ir.Graph]:
-    """As `run.load_with_inputs`. Flags that must see the graph's own nodes get the kept graph."""
+    """As `run.load_with_inputs`. Flags that must see the graph's own nodes get the kept graph, as `compare` does."""
     from lower.artifacts.loading import as_graph  # Which imports JAX.
 
     def flag(name: str) -> Any:
@@ -35,7 +35,7 @@ def load_with_inputs(
     declared = as_graph(artifact, device=flag("device"))
     inputs, types = read_input_files(declared, files, options.seed)
     concrete = specialize(declared, types)
-    if flag("engine") == "reference" or flag("check-overflow") or flag("dtype"):
+    if flag("engine") == "reference" or any(map(flag, ["check-overflow", "trace-nan", "trials"])):
         module = next(each for each in artifact.modules if all(map(types_agree, each.inputs, types)))
         concrete = specialize(module.kept(), types)
         if artifact.settings.dtype is not None and not flag("dtype"):

@@ -157,9 +157,7 @@ def test_compare_refuses(cli):
     graphs = {"a": ir.trace(ops.nop, ir.u8), "b": ir.trace(ops.nop, ir.i8), "c": failing}
     assert "input 0 is u8 in one graph and i8 in the other" in cli("compare a.ir b.ir", **graphs)[2]
     assert "nothing was compared" in cli("compare c.ir c.ir --engine=reference")[2]
-    assert [cli(f"compare {rest}")[0] for rest in ("a.ir", "a.ir a.ir --trials=0", "a.ir a.ir --tolerance=nan")] == [
-        2
-    ] * 3
+    assert [cli(f"compare {rest}")[0] for rest in ("", "a.ir a.ir --trials=0", "a.ir a.ir --tolerance=nan")] == [2] * 3
 
 
 # Traffic

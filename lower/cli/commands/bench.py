@@ -20,16 +20,17 @@ from absl import flags
 import ir
 import lower
 from ir import dimensions
-from ir.host import to_host
+from ir.errors import count, printable
 from ir.rewrite.optimizer import checked_patterns, simplify
 from ir.specialize import specialize
-from ir.types import ArrayType
-from ir.values import Value, build_value, from_integers
 from lower.cli import compiling, console, networks
 from lower.cli.command import Command, UsageError
 from lower.cli.commands import run
+from lower.trials import ordinary_inputs
 
 _SECONDS_PER_ENGINE = 1.0
+_PROFILED_SECONDS = 0.2
+_PROFILED_NODES = 30
 
 
 def _define_flags(flag_values: flags.FlagValues) -> None:
@@ -43,6 +44,7 @@ def _define_flags(flag_values: flags.FlagValues) -> None:
     flags.DEFINE_multi_string("buckets", [], about, flag_values=flag_values)
     flags.DEFINE_integer("pad-value", None, "What --buckets pads with.", flag_values=flag_values)
     flags.DEFINE_integer("calls", 200, "The most calls to time.", lower_bound=1, flag_values=flag_values)
+    flags.DEFINE_bool("profile", False, "Print XLA's time by node instead.", flag_values=flag_values)
     flags.DEFINE_integer("seed", 0, "Seed the inputs and the draws.", 0, 2**63, flag_values=flag_values)
 
 
@@ -59,12 +61,18 @@ def _bench(arguments: Sequence[str], options: flags.FlagValues) -> None:
         sizes = compiling.read_sizes(declared, options.size, "size")
         mix = [dict(zip(sizes, chosen, strict=True)) for chosen in itertools.product(*sizes.values())]
         if len(mix) > 1 or options.buckets:
+            if options.profile:
+                raise UsageError("--profile takes one size for each dimension, and no --buckets")
             with run.interruptible():
                 return _serve(declared, mix, options)
         types = compiling.input_types(declared, mix[0])
         graph, inputs = specialize(declared, types), _random_inputs(types, options.seed)
     with run.interruptible():
-        _compare_engines(graph, inputs, load_time, compiling.compile_options(declared, options), options)
+        settings = compiling.compile_options(declared, options)
+        if options.profile:
+            _profile(graph, inputs, settings, options)
+        else:
+            _compare_engines(graph, inputs, load_time, settings, options)
 
 
 def _compare_engines(
@@ -114,17 +122,22 @@ def _serve(graph: ir.Graph, mix: list[dict[str, int]], options: flags.FlagValues
 
 
 def _random_inputs(types: Sequence[ir.Type], seed: int) -> list[Any]:
-    """Integers are 0 or 1, so that they serve as indices and as masks."""
-    generator = np.random.default_rng(seed)
+    return next(ordinary_inputs(types, 1, seed))
 
-    def make_leaf(leaf: ArrayType) -> Value:
-        shape = dimensions.sizes(leaf.shape)
-        if leaf.scalar.is_float:
-            return generator.standard_normal(shape).astype(leaf.scalar.dtype)
-        numbers = generator.integers(0, 2, shape)
-        return from_integers(numbers, leaf.scalar) if leaf.scalar.bits == 128 else numbers.astype(leaf.scalar.dtype)
 
-    return [to_host(build_value(each, make_leaf), each) for each in types]
+def _profile(graph: ir.Graph, inputs: list[Any], settings: dict[str, Any], options: flags.FlagValues) -> None:
+    from lower.profiling import seconds_by_node
+
+    function = lower.compile(graph, **settings)
+    call = partial(_wait_for, function, inputs, options.seed)
+    call()
+    runs = max(1, min(options.calls, int(_PROFILED_SECONDS / _timed(call)[1])))
+    times = seconds_by_node(call, function.lower(*inputs).compile().as_text() or "", runs)
+    total, rows = sum(times.values()), list(times.items())
+    if others := rows[_PROFILED_NODES:]:
+        rows[_PROFILED_NODES:] = [(f"({len(others)} more)", sum(seconds for _, seconds in others))]
+    console.emit("".join(f"{_duration(s):>10}{s / total:>7.1%}  {printable(node)}\n" for node, s in rows))
+    console.emit(f"{_duration(total):>10} in XLA's kernels, the mean of {count(runs, 'traced call')}\n")
 
 
 def _wait_for(function: Callable[..., Any], inputs: Sequence[Any], seed: int) -> None:

@@ -1,5 +1,9 @@
-"""Run two graphs on edge cases and random inputs, and print the first on which they differ.
+"""Run two graphs, or one on both engines, and print the first difference.
 
+`lower compare MODEL [INPUTS...]` runs XLA against the reference interpreter, on those inputs or on
+random ones, and names the first node that differs.
+
+`lower compare A B` runs two graphs on edge cases and random inputs.
 A and B are files in any format that `run` reads. Where one has a type T and the other three
 shares (T,T,T), inputs are split and results are added up. A check that fails in only one graph
 is a difference. `lower run` repeats a trial from the printed inputs and seed.
@@ -10,14 +14,20 @@ those inputs or on random ones. It fails on a new inf or NaN, and on an error ab
 
 import json
 import math
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from absl import flags
 
-from ir.errors import RunError, brief, count
+import ir
+from ir.errors import RunError, brief, count, printable
 from ir.formats import ciphercore
+from ir.formats.files import FORMATS
+from ir.formats.storage import read_file
 from ir.precision import HALF_TYPES
+from lower import trials
+from lower.artifacts import archive
 from lower.cli import console, networks
 from lower.cli.command import STANDARD_INPUT, Command, UsageError
 from lower.cli.commands import run
@@ -49,8 +59,13 @@ def _compare(arguments: Sequence[str], options: flags.FlagValues) -> None:
     if options.dtype is not None:
         _compare_precisions(arguments, options)
         return
+    if not arguments:
+        raise UsageError("expected one model file or two, got none")
+    if len(arguments) == 1 or not _is_model(arguments[1]):
+        _compare_engines(arguments, options)
+        return
     if len(arguments) != 2:
-        raise UsageError(f"expected two model files, got {brief(list(arguments), 200) if arguments else 'none'}")
+        raise UsageError(f"expected two model files, got {brief(list(arguments), 200)}")
     a, b = (networks.load_model([argument], options) for argument in arguments)
     names = ["trials", "seed", "tolerance", "bits", "size", "reveal-output", "engine"]
     settings: dict[str, Any] = {name.replace("-", "_"): options[name].value for name in names}
@@ -59,33 +74,81 @@ def _compare(arguments: Sequence[str], options: flags.FlagValues) -> None:
 
         outcome = compare(a, b, **settings)
 
-    trials = count(options.trials, "trial")
+    tried = count(options.trials, "trial")
     if (first := outcome.first) is None:
         failures = f"; in {outcome.both_failed} of them both graphs failed a check" if outcome.both_failed else ""
-        console.emit(f"no difference in {trials}{failures}\n")
+        console.emit(f"no difference in {tried}{failures}\n")
         return
-    inputs = json.dumps(list(map(ciphercore.encode_value, first.inputs, first.input_types)), separators=(",", ":"))
+    inputs = _as_json(first.inputs, first.input_types)
     found = "".join(f"  {argument}: {text}\n" for argument, text in zip(arguments, first.found, strict=True))
     console.emit(f"trial {first.trial}: {first.place} differs\n{found}seed: {first.seed}\ninputs: {inputs}\n")
-    raise RunError(f"the graphs differ in {outcome.differing} of {trials}")
+    raise RunError(f"the graphs differ in {outcome.differing} of {tried}")
+
+
+def _as_json(inputs: Sequence[Any], types: Sequence[ir.Type]) -> str:
+    return json.dumps(list(map(ciphercore.encode_value, inputs, types)), separators=(",", ":"))
+
+
+def _is_model(argument: str) -> bool:
+    """Whether the second argument is a graph, and not inputs. A stream can be read only once, so it counts as one."""
+    if "=" in argument and not os.path.exists(argument):
+        return False
+    if not os.path.isfile(argument):
+        return True
+    source = read_file(argument)
+    if source.head.startswith("{"):
+        return '"data"' in source.text and "graphs" in source.text
+    return archive.recognises(source) or any(format.recognises(source) for format in FORMATS)
+
+
+def _one_graph(
+    arguments: Sequence[str], options: flags.FlagValues, what: str, unused: list[str]
+) -> tuple[ir.Graph, Iterable[Sequence[Any]], str]:
+    """The graph, the inputs of each trial, and what to call those."""
+    unused += ["reveal-output", "engine", *(["trials", "size", "shape", "bits"] if arguments[1:] else [])]
+    for name in (name for name in unused if options[name].present):
+        raise UsageError(f"--{name} does not go with {what}{' and input files' * bool(arguments[1:])}")
+    if arguments[1:]:
+        graph, inputs, _ = run.load_with_inputs(arguments, options)
+        return graph, [inputs], "the given inputs"
+    from lower.comparison import with_sizes
+
+    graph = with_sizes(networks.load_model(arguments, options), options.size)
+    types, source = [node.type for node in graph.inputs], count(options.trials, "random input")
+    has_floats = any(leaf.scalar.is_float for each in types for leaf in each.leaves())
+    # At the edges of floats, such as subnormal numbers, XLA and NumPy differ by design.
+    if options.dtype is not None or (has_floats and options.bits is None):
+        return graph, trials.ordinary_inputs(types, options.trials, options.seed), source
+    return graph, trials.each_trial(types, options.trials, options.seed, options.bits), source
+
+
+def _compare_engines(arguments: Sequence[str], options: flags.FlagValues) -> None:
+    with run.interruptible():
+        from lower.divergence import compare_engines
+
+        graph, inputs, source = _one_graph(arguments, options, "one graph", [])
+        tolerance = options.tolerance if options["tolerance"].present else None
+        verdict = compare_engines(graph, inputs, options.seed, tolerance)
+    if (first := verdict.first) is None:
+        failures = f"; in {verdict.both_failed} of them both failed a check" if verdict.both_failed else ""
+        console.emit(f"XLA and the reference interpreter agree on {source}{failures}\n")
+        return
+    culprit = " in ".join(node.describe() for node in reversed(first.nodes))
+    lines = [f"{culprit}: {first.place} differs", f"  xla: {first.found[0]}", f"  reference: {first.found[1]}"]
+    lines += [first.remark] if first.remark else []
+    if not arguments[1:]:
+        given = _as_json(verdict.inputs, [node.type for node in graph.inputs])
+        lines += [f"seed: {(options.seed + verdict.trials - 1) % 2**64}", f"inputs: {given}"]
+    console.emit("".join(f"{printable(line)}\n" for line in lines))
+    raise RunError(f"the engines differ, first at {first.nodes[-1].describe()}")
 
 
 def _compare_precisions(arguments: Sequence[str], options: flags.FlagValues) -> None:
-    unused = ["bits", "reveal-output", "engine", *(["trials", "size", "shape"] if arguments[1:] else [])]
-    for name in (name for name in unused if options[name].present):
-        raise UsageError(f"--{name} does not go with --dtype{' and input files' * bool(arguments[1:])}")
     with run.interruptible():
-        from lower import comparison, rounding
+        from lower.rounding import half_precision_errors
 
-        trials: Iterable[Sequence[Any]]
-        if arguments[1:]:
-            graph, inputs, _ = run.load_with_inputs(arguments, options)
-            trials, source = [inputs], "the given inputs"
-        else:
-            graph = comparison.with_sizes(networks.load_model(arguments, options), options.size)
-            trials = rounding.ordinary_inputs(graph, options.trials, options.seed)
-            source = count(options.trials, "random input")
-        errors = rounding.half_precision_errors(graph, options.dtype, trials, options.seed)
+        graph, inputs, source = _one_graph(arguments, options, "--dtype", ["bits"])
+        errors = half_precision_errors(graph, options.dtype, inputs, options.seed)
 
     console.emit(f"{options.dtype} against full precision, on {source}\n")
     for error in errors:
@@ -104,4 +167,4 @@ def _compare_precisions(arguments: Sequence[str], options: flags.FlagValues) -> 
             raise RunError(f"{error.place} differs by more than the tolerance of {options.tolerance:g}")
 
 
-COMMAND = Command("compare", "A B", __doc__ or "compare", _compare, _define_flags)
+COMMAND = Command("compare", "MODEL [OTHER | INPUTS...]", __doc__ or "compare", _compare, _define_flags)

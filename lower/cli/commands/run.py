@@ -4,7 +4,7 @@ MODEL is a graph in the text form, a CipherCore context, an ONNX model, NN YAML 
 Each of INPUTS is one of:
 
   FILE        a JSON list with a value per input, a JSON object or an .npz archive with values
-              by name, or an .npy array for the next input
+              by name, or for the next input an .npy array or a CSV or Parquet table
   NAME=FILE   the whole file as the value of that input
 
 NN YAML takes its arrays from --parameters, and also reads PEtab's HDF5 input files.
@@ -26,6 +26,7 @@ from ir import shares
 from ir.formats import onnx
 from ir.formats.files import load_source
 from ir.host import from_host, to_host
+from ir.nans import evaluate_without_nans
 from ir.specialize import is_concrete, specialize
 from lower.artifacts import archive
 from lower.cli import artifacts, compiling, networks, onnx_models
@@ -50,7 +51,11 @@ def _define_flags(flag_values: flags.FlagValues) -> None:
     compiling.define_flags(flag_values)
     flags.DEFINE_bool("cache", True, "Keep compiled programs on disk; --nocache does not.", flag_values=flag_values)
     flags.DEFINE_string(
-        "output", None, "Write the result to this .json, .npy or .npz file.", short_name="o", flag_values=flag_values
+        "output",
+        None,
+        "Write the result to this .json, .npy, .npz, .csv or .parquet file.",
+        short_name="o",
+        flag_values=flag_values,
     )
     flags.DEFINE_integer(
         "seed",
@@ -64,6 +69,8 @@ def _define_flags(flag_values: flags.FlagValues) -> None:
     flags.DEFINE_bool(
         "check-overflow", False, "Fail at the first node whose integer arithmetic wraps.", flag_values=flag_values
     )
+    about = "Run on the reference engine, and fail at the first node that makes a NaN."
+    flags.DEFINE_bool("trace-nan", False, about, flag_values=flag_values)
 
 
 def _run(arguments: Sequence[str], options: flags.FlagValues) -> None:
@@ -73,10 +80,13 @@ def _run(arguments: Sequence[str], options: flags.FlagValues) -> None:
     if options["check-overflow"].value:
         concrete = ir.with_overflow_checks(concrete)
     write = _writer(concrete.get_output_node().type, options)
-    if options.engine == "reference":
+    is_tracing = options["trace-nan"].value
+    if is_tracing and options["engine"].present and options.engine == "xla":
+        raise UsageError("--trace-nan runs on the reference engine; `lower compare MODEL` tests XLA against that")
+    if options.engine == "reference" or is_tracing:
         if options.device not in (None, "cpu") or options.shard is not None:
             raise UsageError("the reference engine runs on one CPU, so it takes neither --device nor --shard")
-        write(ir.evaluate(concrete, inputs, key=options.seed))
+        write((evaluate_without_nans if is_tracing else ir.evaluate)(concrete, inputs, key=options.seed))
     else:
         write(_run_xla(concrete, inputs, declared, options))
 
