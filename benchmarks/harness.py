@@ -21,7 +21,7 @@ import numpy as np
 from benchmarks.memory import peak_megabytes
 
 MIN_ROUNDS = 5
-MAX_ROUNDS = 31
+MAX_ROUNDS = 101
 SLOW_ROUND_SECONDS = 5
 # A sample repeats a quick call for about this long, to rise above the noise of the clock and the scheduler.
 SAMPLE_SECONDS = 0.02

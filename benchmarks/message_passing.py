@@ -103,6 +103,12 @@ def _rows_of(problem: Problem) -> Iterator[Row]:
         yield Figure(f"{name}, most temporary memory", measure, "MB", at_most=round(allowed))
 
 
+def against_plain_jax(problem: Problem) -> Race:
+    ours, plain = (_jitted(send, problem.reduce_op, False) for send in (_fused, _plain))
+    peer = Peer("`jax.ops`", functools.partial(plain, *problem.on_device), 1, _check)
+    return Race(str(problem), functools.partial(ours, *problem.on_device), [peer])
+
+
 def _is_installed(name: str) -> bool:
     return importlib.util.find_spec(name) is not None
 

@@ -134,4 +134,4 @@ def against_onnxscript(nodes: int) -> Race:
         assert [node.op for node in ours.get_nodes()[1:]] == kept
 
     peer = Peer("onnxscript's default rules", lambda: onnxscript.rewriter.rewrite(model), 10, check)
-    return Race(f"rewriting {nodes:,} nodes", lambda: ir.optimize(graph).graph, [peer])
+    return Race(f"rewriting {nodes:,} nodes", lambda: ir.optimize(graph).graph, [peer], is_headline=True)

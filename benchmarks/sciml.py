@@ -40,7 +40,10 @@ def _case(number: str, title: str, *, single: float, batch: float | None) -> Ite
     ours = _bound(sciml.evaluate, network, sciml.JaxBackend())
     theirs = _bound(sbmlsim.sciml.interpreter.evaluate, reference, sbmlsim.sciml.backend.NumpyBackend())
     yield Race(
-        f"case {number} ({title}), one input", lambda: ours(x), [Peer("sbmlsim", lambda: theirs(x), single, CLOSE)]
+        f"case {number} ({title}), one input",
+        lambda: ours(x),
+        [Peer("sbmlsim", lambda: theirs(x), single, CLOSE)],
+        True,
     )
 
     rows = np.random.default_rng(0).uniform(size=(BATCH, *x.shape))

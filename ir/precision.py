@@ -20,6 +20,8 @@ from ir.registry.table import lookup
 from ir.types import ArrayType, ScalarType, Type
 from ir.values import leaves_of
 
+__all__ = ["to_half"]
+
 HALF_TYPES = {"bf16": types.bf16, "f16": types.f16}
 
 _PRODUCTS = {"Matmul", "Dot", "Gemm", "Linear", "Conv", "ConvTranspose"}

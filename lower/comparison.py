@@ -19,6 +19,8 @@ from ir.values import Array, Value, filled, leaves_of, map_arrays
 from lower import differences
 from lower.trials import one_trial, trial_inputs
 
+__all__ = ["Comparison", "Difference", "compare"]
+
 Engine = Literal["xla", "reference"]
 
 

@@ -118,7 +118,7 @@ def main():
             run(*git, *arguments, folder=source)
         run(sys.executable, "-m", "pip", "wheel", "--no-deps", source, folder=folder)
         check(f"{next(folder.glob('*.whl'))}{{}}", extras, folder / "wheel")
-        check(f"lower-jax{{}} @ git+{source.as_uri()}", extras, folder / "git")
+        check(f"lower-jax{{}} @ git+file://localhost{source.as_posix()}", extras, folder / "git")
 
 
 if __name__ == "__main__":

@@ -88,6 +88,6 @@ def _read_manifest(data: bytes, name: str) -> dict[str, Any]:
     if version > VERSION:
         raise FormatError(
             f"{name} is an artifact of version {version}, which is newer than this release reads ({VERSION});"
-            " upgrade with `pip install --upgrade lower-jax`"
+            " upgrade lower"
         )
     return dict(manifest)

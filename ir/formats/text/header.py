@@ -32,7 +32,7 @@ def read_first_line(tokens: Tokens) -> None:
     if version > VERSION:
         raise FormatError(
             f"the file has version {version} of the text form, which is newer than this release reads ({VERSION});"
-            " upgrade with `pip install --upgrade lower-jax`"
+            " upgrade lower"
         )
     if version < 1:
         raise FormatError(f"expected a version from 1 to {VERSION}, got {version}")
