@@ -186,7 +186,9 @@ def _interleave(calls: Sequence[Callable[[], Any]], warm: Sequence[float], secon
 
 def _time(call: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
-    result = jax.block_until_ready(call())
+    result = call()
+    if not isinstance(result, np.ndarray):  # Asking JAX would add microseconds to a call that has finished.
+        jax.block_until_ready(result)
     return time.perf_counter() - start, result
 
 

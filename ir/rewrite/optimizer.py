@@ -1,7 +1,9 @@
 """`ir.optimize`: its options, and a driver for each subgraph and then for the graph."""
 
+import contextlib
+import gc
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
@@ -75,14 +77,27 @@ def checked_patterns(patterns: Iterable[Pattern], fast_math: bool) -> list[Patte
     return sorted((each for each in by_name.values() if fast_math or not each.fast_math), key=lambda p: p.priority)
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Each full pass of Python's cycle collector would walk all nodes, and find next to nothing to free."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _run(job: Job, graph: Graph) -> Graph:
     report, graphs = job.report, graph.reachable_graphs()
     _warn_of_unknown_roots(job.patterns, graphs)
     report.patterns = {each.name: PatternReport() for each in job.patterns}
     for original in graphs:
         start = perf_counter()
-        driver = Driver(job, original)
-        result = job.finished[original] = driver.run()
+        with _collector_paused():
+            driver = Driver(job, original)
+            result = job.finished[original] = driver.run()
         job.table.add(result)
         driver.report.nodes_after, driver.report.seconds = result.get_num_nodes(), perf_counter() - start
         report.graphs.append(driver.report)
