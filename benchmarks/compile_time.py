@@ -78,7 +78,8 @@ def growth(reach: int, nodes: int, scalar: ir.ScalarType) -> float:
         return elapsed / graph.get_num_nodes()
 
     per_node(100)  # What only the first compilation of a process pays must not flatter the ratio.
-    return per_node(nodes) / per_node(1000)
+    before, large, after = per_node(1000), per_node(nodes), per_node(1000)
+    return large / ((before + after) / 2)
 
 
 def comparison() -> Race:
@@ -110,8 +111,9 @@ def protocols() -> Iterator[Row]:
     label = "MPC compile time per node, the 6,400-node cases over the 1,500-node ones"
     yield Figure(label, lambda: mean(6000, 7000) / mean(1400, 1700), "times", at_most=2)
     yield Figure("MPC under `vmap`, 1,000 inputs", partial(batched, cases["millionaires/simple"]), "µs each")
-    label = "a second process's first result, sooner by the cache (MPC minimum/i32)"
-    yield Figure(label, partial(cache_gain, cases["minimum/i32"]), "times", at_least=4)
+    for name in "minimum/i32", "join/inner":
+        label = f"a second process's first result, sooner by the cache (MPC {name})"
+        yield Figure(label, partial(cache_gain, cases[name]), "times", at_least=4)
 
 
 def noting_time(f: lower.Compiled, inputs: list[Any], times: list[float]) -> Any:
@@ -136,14 +138,26 @@ def batched(case: dict[str, Any]) -> float:
     return elapsed * 1e3
 
 
+def first_line(command: list[str], folder: str, environment: dict[str, str]) -> tuple[float, bytes]:
+    start = time.perf_counter()
+    with subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE) as process:
+        line = process.stdout.readline()
+        return time.perf_counter() - start, line
+
+
 def cache_gain(case: dict[str, Any]) -> float:
-    """Whole runs of `lower run`, from the start of Python."""
+    """From the start of Python until `lower run` has printed its result."""
     with tempfile.TemporaryDirectory() as folder:
         for name in "context", "inputs":
             Path(folder, f"{name}.json").write_text(json.dumps(case[name]))
         command = [sys.executable, "-m", "lower", "run", "context.json", "inputs.json"]
-        run = partial(subprocess.check_output, command, cwd=folder, env=os.environ | {"LOWER_CACHE_DIR": folder})
-        (cold, first), (warm, second) = seconds(run), seconds(run)
-    assert json.loads(first) == json.loads(second) == case["expected"]
-    print(f"  {cold:.1f} s, then {warm:.1f} s", file=sys.stderr)
-    return cold / warm
+        # Python's own bytecode is cached, as in any installation, by a first pair of runs that does not count.
+        settings = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
+        gains = []
+        for number in range(4):
+            environment = os.environ | settings | {"LOWER_CACHE_DIR": str(Path(folder, f"cache{number}"))}
+            (cold, first), (warm, second) = (first_line(command, folder, environment) for _ in range(2))
+            assert json.loads(first) == json.loads(second) == case["expected"]
+            print(f"  {cold:.1f} s, then {warm:.1f} s", file=sys.stderr)
+            gains.append(cold / warm)
+    return float(np.median(gains[1:]))

@@ -3,6 +3,7 @@
 Nothing heavy is imported before `main` can catch Ctrl-C, and JAX only by a command that runs XLA.
 """
 
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -11,6 +12,9 @@ from lower.cli import console
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command line, given without the program's name, and gives the exit status."""
+    owns_process = argv is None
+    if owns_process:  # Importing JAX and loading a graph make many objects, and hardly any garbage.
+        gc.set_threshold(200_000)
     try:
         from lower.cli.dispatch import dispatch
 
@@ -18,3 +22,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         console.report("interrupted")
         return 130
+    finally:
+        if owns_process:
+            gc.freeze()  # Or Python would go through them all as it exits.
