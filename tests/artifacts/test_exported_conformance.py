@@ -54,3 +54,9 @@ def test_a_sample(tmp_path):
 @pytest.mark.parametrize("part", range(SLICES))
 def test_all(part, tmp_path):
     check([case for stem in STEMS for case in runnable(stem)][part::SLICES], tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("part", range(2))
+def test_mpc(part, tmp_path):
+    check(runnable("mpc")[part::2], tmp_path)
