@@ -15,7 +15,9 @@ _BATCH = 16
 
 
 def _encrypt(keys: Array, counters: Array) -> tuple[Array, Array]:
-    words = jnp.broadcast_arrays(keys[..., 0], keys[..., 1], np.uint32(0), jnp.asarray(counters, np.uint32))
+    low = jnp.asarray(counters, np.uint32)
+    high = low & np.uint32(0)  # Under `vmap` JAX's CPU lowering needs both words batched, if either is.
+    words = jnp.broadcast_arrays(keys[..., 0], keys[..., 1], high, low)
     first, second = threefry2x32_p.bind(*words)
     return first, second
 

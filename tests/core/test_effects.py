@@ -272,3 +272,10 @@ def test_a_probability_outside_0_to_1_fails(engine):
     for p in -0.1, 1.1, math.nan:
         with pytest.raises(ir.RunError, match="not between 0 and 1"):
             run(p)
+
+
+def test_a_batch_of_loops_of_different_lengths_draws_from_one_key():
+    graph = ir.trace(lambda x: ops.while_loop(lambda s: s < 3, lambda s: s + ops.random_uniform(ir.f32), x), ir.f32)
+    f, starts = lower.compile(graph), np.float32([0, 2.5, 4])
+    expected = [ir.evaluate(graph, [start], key=1) for start in starts]
+    np.testing.assert_allclose(jax.vmap(jax.jit(lambda x: f(x, key=1)))(starts), expected, 1e-6)
