@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ import numpy as np
 
 import ir
 import lower
-from benchmarks.harness import Figure, Peer, Race, Row, assert_equal
+from benchmarks.harness import Figure, Peer, Race, Row, assert_equal, timed
 from ir.formats import ciphercore
 
 MPC_CASES = Path(__file__).parents[2] / "shared/conformance/ciphercore/mpc.jsonl.gz"
@@ -55,12 +55,6 @@ def ring_graph(nodes: int, reach: int, scalar: ir.ScalarType) -> ir.Graph:
     return ir.trace(build, *[scalar[16]] * _INPUTS)
 
 
-def seconds(call: Callable[[], Any]) -> tuple[float, Any]:
-    start = time.perf_counter()
-    result = jax.block_until_ready(call())
-    return time.perf_counter() - start, result
-
-
 def growth(reach: int, nodes: int, scalar: ir.ScalarType) -> float:
     inputs = list(
         np.random.default_rng(0).uniform(0, 1 if scalar.is_float else 2**32, (_INPUTS, 16)).astype(scalar.dtype)
@@ -70,9 +64,9 @@ def growth(reach: int, nodes: int, scalar: ir.ScalarType) -> float:
         graph = ring_graph(nodes, reach, scalar)
         f = lower.compile(graph)
         if scalar.is_float:
-            elapsed, _ = seconds(lambda: jax.jit(jax.grad(lambda xs: f(*xs).sum()))(inputs))
+            elapsed, _ = timed(lambda: jax.jit(jax.grad(lambda xs: f(*xs).sum()))(inputs))
         else:
-            elapsed, result = seconds(lambda: f(*inputs))
+            elapsed, result = timed(lambda: f(*inputs))
             assert_equal(result, ir.evaluate(graph, inputs))
         print(f"  {graph.get_num_nodes()} nodes: {elapsed:.1f} s", file=sys.stderr)
         return elapsed / graph.get_num_nodes()
@@ -117,7 +111,7 @@ def protocols() -> Iterator[Row]:
 
 
 def noting_time(f: lower.Compiled, inputs: list[Any], times: list[float]) -> Any:
-    elapsed, result = seconds(lambda: f(*inputs))
+    elapsed, result = timed(lambda: f(*inputs))
     times.append(elapsed)
     return result
 
@@ -131,8 +125,8 @@ def batched(case: dict[str, Any]) -> float:
         run = partial(
             jax.jit(jax.vmap(lambda key, xs: f(*xs, key=key))), jax.random.split(jax.random.key(0), 1000), inputs
         )
-        seconds(run)
-        elapsed, results = seconds(run)
+        timed(run)
+        elapsed, results = timed(run)
     for trial in range(0, 1000, 100):
         assert_equal(results[trial], ir.evaluate(graph, [x[trial] for x in inputs]))
     return elapsed * 1e3

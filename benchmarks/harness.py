@@ -127,7 +127,7 @@ def _measure_race(race: Race, seconds: float) -> list[Line]:
     calls, warm = [race.ours, *(peer.call for peer in race.peers)], []
 
     def second_call(call: Callable[[], Any]) -> Any:
-        elapsed, result = _time(call)
+        elapsed, result = timed(call)
         warm.append(elapsed)
         return result
 
@@ -155,10 +155,10 @@ def _measure_race(race: Race, seconds: float) -> list[Line]:
 
 def _check_results(race: Race) -> list[float]:
     """Makes the first call of each side, which compiles it, and returns the times that those took."""
-    elapsed, ours = _time(race.ours)
+    elapsed, ours = timed(race.ours)
     times = [elapsed]
     for peer in race.peers:
-        elapsed, theirs = _time(peer.call)
+        elapsed, theirs = timed(peer.call)
         times.append(elapsed)
         try:
             peer.check(ours, theirs)
@@ -180,11 +180,11 @@ def _interleave(calls: Sequence[Callable[[], Any]], warm: Sequence[float], secon
             break
         # The order turns, so that no call always inherits the same one's caches.
         for index in np.roll(range(len(calls)), number):
-            samples[index].append(statistics.fmean(_time(calls[index])[0] for _ in range(repeats[index])))
+            samples[index].append(statistics.fmean(timed(calls[index])[0] for _ in range(repeats[index])))
     return samples
 
 
-def _time(call: Callable[[], Any]) -> tuple[float, Any]:
+def timed(call: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
     result = call()
     if not isinstance(result, np.ndarray):  # Asking JAX would add microseconds to a call that has finished.

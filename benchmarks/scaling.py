@@ -1,7 +1,6 @@
 """How time and memory grow at ten times the usual size, beside the growth of a peer's time."""
 
 import statistics
-import time
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 
 import ir
 from benchmarks import calls, kernels, message_passing
-from benchmarks.harness import LEVEL, Figure, Race, Row
+from benchmarks.harness import LEVEL, Figure, Race, Row, timed
 
 _N_LOG_N = 10 * np.log(1e7) / np.log(1e6)
 
@@ -56,13 +55,7 @@ def _messages(times: int) -> Race:
 
 
 def _ratio(small: Callable[[], Any], large: Callable[[], Any]) -> float:
-    def seconds(call: Callable[[], Any], repeats: int) -> float:
-        start = time.perf_counter()
-        for _ in range(repeats):
-            jax.block_until_ready(call())
-        return (time.perf_counter() - start) / repeats
-
-    return statistics.median(seconds(large, 1) / seconds(small, 5) for _ in range(5))
+    return statistics.median(timed(large)[0] / statistics.fmean(timed(small)[0] for _ in range(5)) for _ in range(5))
 
 
 def _bytes(race: Race) -> int:

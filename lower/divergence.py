@@ -11,6 +11,7 @@ import lower.compiler
 from ir import threefry
 from ir.arguments import read_inputs
 from ir.errors import RunError
+from ir.exposing import exposed_up_to
 from ir.graph import Graph
 from ir.host import from_host, to_host
 from ir.interpreter import NumpyWalk
@@ -103,7 +104,8 @@ class _Search:
             return value
 
         _attempt(lambda: NumpyWalk(key).run(graph, inputs, on_node=note))
-        actual = _call(lower.compiler.compile(_with_all_outputs(graph), optimize=False, checks="off"), inputs, key)
+        exposed = exposed_up_to(graph.get_nodes()[-1])
+        actual = _call(lower.compiler.compile(exposed, optimize=False, checks="off"), inputs, key)
         for node, ours, theirs in zip(graph.get_nodes(), actual, expected, strict=False):
             if (difference := self._difference(ours, theirs, node.type)) is not None:
                 return self._inside(node, inputs, key) or Divergence([node], *difference)
@@ -151,11 +153,3 @@ def _call(function: lower.compiler.Compiled, inputs: Sequence[Value], key: Any) 
     graph = function.graph
     given = (to_host(value, node.type) for value, node in zip(inputs, graph.inputs, strict=True))
     return jax.device_get(from_host(function(*given, key=key), graph.get_output_node().type))
-
-
-def _with_all_outputs(graph: Graph) -> Graph:
-    copy = graph.empty_copy()
-    nodes: dict[Node, Node] = {}
-    for node in graph.get_nodes():
-        nodes[node] = copy.append_copy(node, [nodes[operand] for operand in node.operands], node.attrs, node.type)
-    return copy.finish_as_root(copy.create_tuple(list(nodes.values())))

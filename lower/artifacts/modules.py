@@ -10,6 +10,7 @@ import numpy as np
 from jax.extend.mlir import refine_polymorphic_shapes
 
 from ir.errors import Error, UnsupportedError
+from ir.exposing import exposed_up_to
 from ir.graph import Graph
 from ir.host import to_host
 from ir.node import Node
@@ -72,7 +73,7 @@ class ModuleExporter:
 
         def fails(last: Node) -> bool:
             try:
-                self._serialize(self._function(_up_to(last)), sample, self._gradient)
+                self._serialize(self._function(exposed_up_to(last)), sample, self._gradient)
             except Exception:
                 return True
             return False
@@ -82,15 +83,6 @@ class ModuleExporter:
             return symbolic_refusal(error, culprit.describe())
         what = f"{culprit.describe()}{' with its gradient' * self._gradient}"
         return UnsupportedError(f"JAX cannot export {what} for {', '.join(self.platforms)}: {error}")
-
-
-def _up_to(last: Node) -> Graph:
-    """All the inputs, and the nodes up to this one, each of which is in the output."""
-    copy = last.graph.empty_copy()
-    nodes: dict[Node, Node] = {}
-    for node in (node for node in last.graph.get_nodes() if node.id <= last.id or node.op == "Input"):
-        nodes[node] = copy.append_copy(node, [nodes[operand] for operand in node.operands], node.attrs, node.type)
-    return copy.finish_as_root(copy.create_tuple(list(nodes.values())))
 
 
 def _try_sizes(exported: Any, arguments: list[Any]) -> None:
