@@ -54,6 +54,7 @@ from ir.types import (
     u128,
     vector_type,
 )
+from ir.types.dimensions import dim, max_dim, min_dim
 from ir.values import Wide
 
 BIT = bit
@@ -102,6 +103,7 @@ __all__ = [
     "bit",
     "create_context",
     "default_patterns",
+    "dim",
     "draw",
     "evaluate",
     "f16",
@@ -117,6 +119,8 @@ __all__ = [
     "limits",
     "load",
     "load_rewrites",
+    "max_dim",
+    "min_dim",
     "named_tuple_type",
     "op_scope",
     "ops",

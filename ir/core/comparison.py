@@ -7,6 +7,7 @@ import numpy as np
 from ir.core import spellings
 from ir.core.bodies import traced_graph
 from ir.core.node import Node
+from ir.types.formulas import Formula
 
 
 class Comparison(Node):
@@ -59,7 +60,9 @@ def compare(op: str, node: Node, other: object) -> Any:
     if isinstance(other, Node):
         if _is_finished(node) and _is_finished(other):  # Which leaves only the one meaning.
             return (node is other) == (op == "IsEqual")
-    elif not isinstance(other, int | float | list | tuple | range | np.generic) and not hasattr(other, "__array__"):
+    elif not isinstance(other, int | float | list | tuple | range | np.generic | Formula) and not hasattr(
+        other, "__array__"
+    ):
         return NotImplemented
     return Comparison(op, node, other)
 

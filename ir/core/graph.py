@@ -18,7 +18,8 @@ from ir.core.printer import render
 from ir.core.registry.operation import Attrs, Effect
 from ir.core.registry.table import lookup
 from ir.errors import GraphError, InputError, brief, suggest
-from ir.types import ArrayType, ScalarType, Type, as_type, outline
+from ir.types import ArrayType, ScalarType, Type, as_type, f32, f64, i32, is_symbolic, outline
+from ir.types.formulas import Formula, Real
 from ir.values.host import store_value, to_host
 
 if TYPE_CHECKING:
@@ -86,6 +87,8 @@ class Graph(Builder):
         """A node for a node, a Python value, or tuples and dicts of them. None is the empty tuple."""
         if isinstance(given, Node):
             return given
+        if isinstance(given, Formula | Real) or is_symbolic(given):
+            return self._size_node(given, scalar)
         if isinstance(given, Mapping):
             return self.create_named_tuple(given)
         if given is None or (isinstance(given, tuple) and scalar is None) or _holds_node(given):
@@ -94,6 +97,17 @@ class Graph(Builder):
             return self.apply("Constant", [], {"value": store_value(given)})
         rank = len(getattr(given, "shape", None) or _nesting(given))
         return self.constant(ArrayType((None,) * rank, scalar), given)
+
+    def _size_node(self, given: Any, scalar: ScalarType | None) -> Node:
+        if not isinstance(given, Real):
+            return self.apply("FromSize", [], {"size": given, "scalar_type": scalar or i32})
+        if scalar is not None and not scalar.is_float:
+            raise GraphError(
+                f"this arithmetic on a size gives a float, and the other operand is {scalar}; use // or cast"
+            )
+        wide = f64 if scalar is f64 else f32
+        result: Node = given.function(self.as_node(given.left, wide), self.as_node(given.right, wide))
+        return result if scalar in (None, wide) else result.cast(scalar)
 
     @contextlib.contextmanager
     def atomically(self) -> Iterator[None]:
@@ -127,7 +141,7 @@ class Graph(Builder):
         nodes = []
         known = [operand.type if isinstance(operand, Node) else None for operand in operands]
         # An array settles the type of the Python numbers beside it, whichever comes first.
-        for position in sorted(range(len(operands)), key=lambda i: not hasattr(operands[i], "dtype")):
+        for position in sorted(range(len(operands)), key=lambda i: _typing_order(operands[i])):
             node = operands[position]
             if not isinstance(node, Node):
                 node = self.as_node(node, op.literal_scalar(position, known, attrs))
@@ -366,8 +380,12 @@ _DISCARDED = Graph(None, None)  # type: ignore[arg-type]
 """The graph of nodes that `atomically` removed, so that a stray reference to one is refused."""
 
 
+def _typing_order(operand: Any) -> int:
+    return 0 if hasattr(operand, "dtype") else 2 if isinstance(operand, Formula) else 1
+
+
 def _holds_node(given: Any) -> bool:
-    return isinstance(given, list | tuple) and any(isinstance(item, Node) for item in given)
+    return isinstance(given, list | tuple) and any(isinstance(item, Node | Formula) for item in given)
 
 
 def _nesting(given: Any) -> tuple[int, ...]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from ir.errors import FormatError, brief
 from ir.types import ArrayType, ScalarType, Type, f64
+from ir.types.formulas import Expression
 from ir.values import TypedValue, Value, leaves_of, map_arrays, to_integers
 
 if TYPE_CHECKING:
@@ -46,6 +47,8 @@ class AttributeWriter:
                 return format_float(np.float64(value), f64)
             case str():
                 return format_string(value)
+            case Expression():
+                return f"size({value})"
             case tuple() | list():
                 return f"[{', '.join(map(self.format, value))}]"
             case slice():

@@ -13,7 +13,7 @@ from ir.core.registry.operation import Attrs, Effect, Operation
 from ir.core.registry.table import find_function
 from ir.core.registry.traits import Trait
 from ir.errors import GraphError, printable
-from ir.types import ArrayType, ScalarType, Shape, TupleType, Type, VectorType, bit, is_size
+from ir.types import ArrayType, Dim, ScalarType, Shape, TupleType, Type, VectorType, bit, is_size
 from ir.types.dimensions import product
 
 if TYPE_CHECKING:
@@ -129,6 +129,10 @@ class Node:
     def flatten(self) -> Node:
         return self.graph.reshape(self, self.array_type.with_shape([product(self.shape)]))
 
+    def as_size(self) -> Dim:
+        """The size that this node, an integer scalar, holds. A node does this by itself where a size is wanted."""
+        return self.graph.apply("ToSize", [self]).shape[0]
+
     def describe(self) -> str:
         """How messages name the node."""
         label = f"%{self.number}" if self.name is None else repr(self.name)
@@ -215,6 +219,9 @@ class Node:
     def __getitem__(self, key: Any) -> Node:
         with self.graph.atomically():
             return index_node(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise TypeError("a node never changes; get a changed copy with masked_set(mask, values) or scatter")
 
     def __iter__(self) -> Iterator[Node]:
         """Lets `a, b = pair` unpack a tuple, a vector or the rows of an array."""

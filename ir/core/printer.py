@@ -7,6 +7,7 @@ import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from ir.core.first_types import with_first_types
 from ir.core.literals import WORD, AttributeWriter, format_string
 from ir.core.node import Node
 from ir.errors import FormatError
@@ -38,7 +39,11 @@ def dumps(graph: Graph, large_values: dict[str, TypedValue] | None = None) -> st
 
 def fingerprint(graph: Graph) -> str:
     """The SHA-256 of the text form, in hexadecimal. It covers names and stored values, but not origins."""
-    # Rewrite records hold fingerprints, so the text is always spelled as in version 1, which has no end mark.
+    return digest(with_first_types(graph))
+
+
+def digest(graph: Graph) -> str:
+    """Rewrite records hold fingerprints, so the text is always spelled as in version 1, which has no end mark."""
     lines = [*format_header(graph.context.version, version=1), *format_graphs(graph, {}), ""]
     return hashlib.sha256("\n".join(lines).encode()).hexdigest()
 

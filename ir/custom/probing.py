@@ -6,17 +6,13 @@ from typing import TypeVar
 
 from ir.errors import GraphError
 from ir.types import Dim, Type, is_size
-from ir.types.dimensions import paired_dims
+from ir.types.dimensions import bound_dim, dimension_names, dims_of, paired_dims
 
 Extra = TypeVar("Extra")
 
 # Small and large, so that a clamp shows, and with many divisors, so that a kernel which tiles accepts some.
 _SIZES = (2, 12, 384)
 _MAX_PEER_SIZES = 4
-
-
-def dims_of(of: Type) -> list[Dim]:
-    return [dim for dim, _ in paired_dims(of, of) or []]
 
 
 def generalize(infer: Callable[[tuple[Type, ...]], tuple[Type, Extra]], types: Sequence[Type]) -> tuple[Type, Extra]:
@@ -35,18 +31,19 @@ def generalize(infer: Callable[[tuple[Type, ...]], tuple[Type, Extra]], types: S
     _, first, extra = runs[0]
     if any(paired_dims(first, result) is None for _, result, _ in runs):
         raise GraphError("the result's rank or dtype depends on the operands' sizes; give the inputs fixed sizes")
-    candidates = {tuple(binding[name] for binding, _, _ in runs): name for name in runs[0][0]}
+    given = [*runs[0][0], *(dim for dim in dims_of(types) if not is_size(dim))]
+    candidates = {tuple(_value(dim, binding) for binding, _, _ in runs): dim for dim in given}
 
     def general(sizes: tuple[Dim, ...]) -> Dim:
         return None if len(runs) == 1 else sizes[0] if len(set(sizes)) == 1 else candidates.get(sizes)  # type: ignore[arg-type]
 
-    dims = map(general, zip(*(dims_of(result) for _, result, _ in runs), strict=True))
+    dims = map(general, zip(*(dims_of([result]) for _, result, _ in runs), strict=True))
     return first.map(lambda _: next(dims), lambda scalar: scalar), extra
 
 
 def _bindings(types: Sequence[Type]) -> Iterator[dict[Dim, int]]:
-    dims = list(dict.fromkeys(dim for each in types for dim in dims_of(each)))
-    names = [dim for dim in dims if not is_size(dim)]
+    dims = list(dict.fromkeys(dims_of(types)))
+    names: list[Dim] = [*dimension_names(types), *([None] if None in dims else [])]
     for size in _SIZES:
         yield {name: size * multiple for multiple, name in enumerate(names, 1)}
     # A name may have to equal another, or the size of another operand.
@@ -56,4 +53,8 @@ def _bindings(types: Sequence[Type]) -> Iterator[dict[Dim, int]]:
 
 
 def _bound(types: Sequence[Type], binding: dict[Dim, int]) -> tuple[Type, ...]:
-    return tuple(each.map(lambda dim: binding.get(dim, dim), lambda scalar: scalar) for each in types)
+    return tuple(each.map(lambda dim: _value(dim, binding), lambda scalar: scalar) for each in types)
+
+
+def _value(dim: Dim, binding: dict[Dim, int]) -> Dim:
+    return binding[None] if dim is None else bound_dim(dim, binding)  # type: ignore[arg-type]

@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 
 from ir.errors import GraphError, brief
-from ir.types import Dim, format_dim, is_symbolic
+from ir.types import Dim, as_dim, dimensions, format_dim, formulas, is_symbolic
+from ir.types.formulas import Expression
 
 _LARGEST = 2**63 - 1
 
 
 class Unknown:
-    """A dimension whose size is not known yet. It equals only itself, or another of the same name."""
+    """A dimension whose size is not known yet. It equals only itself, or another with the same name or formula."""
 
-    def __init__(self, name: str | None = None) -> None:
-        self.name = name
+    def __init__(self, name: Dim = None) -> None:
+        self.name = as_dim(name)
 
     def __eq__(self, other: object) -> bool:
         return self is other or (self.name is not None and isinstance(other, Unknown) and self.name == other.name)
@@ -57,7 +58,7 @@ def as_size(given: Any) -> Size:
     """Reads a size, a name, or None or -1 for a new unknown dimension."""
     if isinstance(given, Unknown):
         return given
-    if given is None or (isinstance(given, str) and given) or is_symbolic(given):
+    if given is None or (isinstance(given, str) and given) or isinstance(given, Expression) or is_symbolic(given):
         return Unknown(given)
     if isinstance(given, int | np.integer) and not isinstance(given, bool) and -1 <= given <= _LARGEST:
         return Unknown() if given == -1 else operator.index(given)
@@ -72,30 +73,26 @@ def to_dim(size: Size) -> Dim:
 def merge(first: Any, second: Any) -> Size:
     """The more precise of two dimensions that must be equal. As in built-in ops, two names are two dimensions."""
     first, second = as_size(first), as_size(second)
-    if _precision(first) == _precision(second) > 0 and first != second:
+    if not dimensions.agree(to_dim(first), to_dim(second)):
         raise GraphError(f"dimensions must be equal, got {first} and {second}")
-    return max(first, second, key=_precision)
-
-
-def _precision(size: Size) -> int:
-    """An export's symbolic size is checked no further, so it must match as a size does."""
-    return 2 if isinstance(size, int) or is_symbolic(size.name) else int(size.name is not None)
+    return first if dimensions.merge([to_dim(first), to_dim(second)], "dimensions") == to_dim(first) else second
 
 
 def broadcast(first: Size, second: Size) -> Size:
     if first == 1 or second == 1 or first == second:
         return second if first == 1 else first
-    if _precision(first) == _precision(second) > 0:
+    if not dimensions.agree(to_dim(first), to_dim(second)):
         raise GraphError(f"the dimensions {first} and {second} differ, and neither is 1")
-    return next((size for size in (first, second) if isinstance(size, int) and size > 1), Unknown())
+    return as_size(dimensions.broadcast((to_dim(first),), (to_dim(second),))[0])
 
 
-def _compute(function: Callable[[int, int], int], sign: str, first: Size, second: Size) -> Size:
-    if isinstance(first, Unknown) or isinstance(second, Unknown):
+def _compute(function: Callable[[Any, Any], Any], sign: str, first: Size, second: Size) -> Size:
+    if to_dim(first) is None or to_dim(second) is None:
         return Unknown()
-    if not 0 <= (result := function(first, second)) <= _LARGEST:
+    result = function(to_dim(first), to_dim(second))
+    if isinstance(result, int) and not 0 <= result <= _LARGEST:
         raise GraphError(f"the dimension {first} {sign} {second} {'is negative' if result < 0 else 'overflows'}")
-    return result
+    return as_size(result)
 
 
 def add(first: Any, second: Any) -> Size:
@@ -128,8 +125,8 @@ def divide(first: Any, second: Any, evenly: bool = False) -> Size:
 
 def minimum(first: Any, second: Any) -> Size:
     first, second = as_size(first), as_size(second)
-    return 0 if first == 0 or second == 0 else _compute(min, "min", first, second)
+    return 0 if first == 0 or second == 0 else _compute(formulas.minimum, "min", first, second)
 
 
 def maximum(first: Any, second: Any) -> Size:
-    return _compute(max, "max", as_size(first), as_size(second))
+    return _compute(formulas.maximum, "max", as_size(first), as_size(second))

@@ -1,6 +1,7 @@
 """The reference interpreter: the walk with NumPy. It needs no compilation, and also folds constants."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,15 @@ import numpy as np
 from ir.core.context import Context, runnable_graph
 from ir.core.graph import Graph
 from ir.core.node import Node
+from ir.core.registry.operation import Effect
 from ir.errors import InputError, RunError, UnsupportedError, brief
 from ir.execution.arguments import order_arguments, read_inputs
+from ir.execution.staged import Bindings, StagedRun, Typed
 from ir.execution.walk import Walk
 from ir.passes.extent import make_room_to_recurse, require_within_limits
 from ir.passes.memory import out_of_memory
 from ir.passes.specialize import is_concrete, specialize
+from ir.passes.stages import Stage
 from ir.types import Type
 from ir.values import Array, TypedValue, Value, map_arrays, threefry
 from ir.values.host import read_value, to_host
@@ -90,26 +94,56 @@ def interpret(
     given = order_arguments(graph, (), inputs) if isinstance(inputs, Mapping) else order_arguments(graph, inputs, {})
     values, types = read_inputs(graph, given)
 
-    def observe(node: Node, value: Value) -> Value:
+    def observe(original: Node, of: Type, value: Value) -> Value:
         assert on_node is not None
-        replaced = on_node(graph.get_node_by_id(node.id), _detach(value, node.type))
+        replaced = on_node(original, _detach(value, of))
         if replaced is None:
             return value
-        return map_arrays(np.asarray, read_value(replaced, node.type, f"on_node's value for {node.describe()}")[0])
+        return map_arrays(np.asarray, read_value(replaced, of, f"on_node's value for {original.describe()}")[0])
 
     concrete = graph
     try:
+        arrays = map_arrays(np.asarray, tuple(values))
+        if Effect.SIZES in graph.effects:
+            make_room_to_recurse(graph)
+            run = _InterpretedStages(walk_type, graph, on_node and observe)
+            return _detach(*run.run(graph, list(zip(arrays, types, strict=True)), threefry.as_key(key)))
         concrete = graph if is_concrete(graph) else specialize(graph, types)
         require_within_limits(concrete)
         make_room_to_recurse(concrete)
+        observer = on_node and (lambda node, value: observe(graph.get_node_by_id(node.id), node.type, value))
         with np.errstate(all="ignore"):
-            walk = walk_type(threefry.as_key(key))
-            result = walk.run(concrete, map_arrays(np.asarray, tuple(values)), on_node=on_node and observe)
+            result = walk_type(threefry.as_key(key)).run(concrete, arrays, on_node=observer)
         return _detach(result, concrete.get_output_node().type)
     except MemoryError as error:
         raise out_of_memory(concrete, "host", error) from None
     except RecursionError:
         raise UnsupportedError(f"{graph.describe()} nests its subgraphs too deeply; inline some calls") from None
+
+
+@dataclass
+class _InterpretedStages(StagedRun):
+    walk_type: type[NumpyWalk]
+    root: Graph
+    observe: Callable[[Node, Type, Value], Value] | None
+
+    def run_stage(self, stage: Stage, inputs: Sequence[Typed], bindings: Bindings, key: Any) -> Typed:
+        graph, originals = stage.specialized([of for _, of in inputs], bindings)
+
+        def on_node(node: Node, value: Value) -> Value:
+            return self.observed(originals[node.id], (value, node.type))[0] if node.id in originals else value
+
+        try:
+            with np.errstate(all="ignore"):
+                result = self.walk_type(key).run(graph, [value for value, _ in inputs], on_node=on_node)
+        except MemoryError as error:
+            raise out_of_memory(graph, "host", error) from None
+        return result, graph.get_output_node().type
+
+    def observed(self, node: Node, result: Typed) -> Typed:
+        if self.observe is None or node.graph is not self.root:
+            return result
+        return self.observe(node, result[1], result[0]), result[1]
 
 
 def _detach(value: Value, of: Type) -> Any:

@@ -4,28 +4,31 @@ import math
 from types import EllipsisType
 from typing import Annotated, Any
 
-from ir.core.registry.attributes import as_integer
+from ir.core.registry.attributes import as_amount, as_integer
 from ir.core.registry.signature import Dims, Ints, primitive
 from ir.core.registry.traits import Trait
 from ir.errors import GraphError, brief, count
 from ir.execution.walk import Walk
 from ir.ops.common import broadcast_leaf, broadcast_type, common_scalar
-from ir.types import ArrayType, Dim, Shape, Type, format_shape, is_size, is_symbolic
+from ir.types import ArrayType, Dim, Shape, Type, format_shape, is_size
 from ir.types.dimensions import broadcast, merge, normalize_axes, normalize_axis, shapes_agree, total
+from ir.types.formulas import maximum, minimum
 from ir.values import Value, map_arrays
 
 SliceElement = int | slice | EllipsisType | None
 MAX_STEP = 2**48
 """XLA adds a step to a size in 64 bits. Any step past the size takes the same one element."""
+_PAST_ALL = 2**62
+"""No array is this long. Other tools write such a bound for "to the end"."""
 
 
 def _as_slice_element(given: Any) -> SliceElement:
     if given is None or given is Ellipsis:
         return given
     if not isinstance(given, slice):
-        return as_integer(given)
-    start, stop, step = (None if part is None else as_integer(part) for part in (given.start, given.stop, given.step))
-    if step == 0:
+        return as_amount(given)
+    start, stop = (None if part is None else as_amount(part) for part in (given.start, given.stop))
+    if (step := None if given.step is None else as_integer(given.step)) == 0:
         raise GraphError("a slice's step may not be 0")
     return slice(start, stop, step)
 
@@ -35,7 +38,7 @@ Slice = tuple[Annotated[SliceElement, _as_slice_element], ...]
 
 def expand_slice(elements: tuple[SliceElement, ...], rank: int) -> list[int | slice | None]:
     """One integer or slice per axis, with None for each new axis among them."""
-    spare = rank - sum(isinstance(element, int | slice) for element in elements)
+    spare = rank - sum(element is not None and element is not Ellipsis for element in elements)
     if spare < 0:
         raise GraphError(f"too many indices: got {rank - spare} for rank {rank}")
     if elements.count(Ellipsis) > 1:
@@ -46,30 +49,34 @@ def expand_slice(elements: tuple[SliceElement, ...], rank: int) -> list[int | sl
     return expanded
 
 
-def _sliced_dim(dim: Dim, element: slice) -> Dim:
-    if isinstance(dim, int):
-        start, stop, step = element.indices(dim)
-        return max(0, -((start - stop) // step))  # `len` of a range overflows from 2^63.
-    if is_symbolic(dim):
-        return _sliced_symbol(dim, element)
-    takes_all = element.stop is None and (element.start, element.step or 1) in ((None, 1), (0, 1), (None, -1))
-    return dim if takes_all else None
+def takes_all(element: slice) -> bool:
+    return element.stop is None and (element.start, element.step or 1) in ((None, 1), (0, 1), (None, -1))
 
 
-def _sliced_symbol(dim: Any, element: slice) -> Any:
-    """Clamps as `slice.indices` does. A comparison that depends on the size raises, and so refuses the export."""
+def sliced_range(dim: Any, element: slice) -> tuple[Any, Any]:
+    """Gives the first index and the count, clamped as `slice.indices` does, for sizes that may be open."""
     step = element.step or 1
-    first, last = (0, dim) if step > 0 else (dim - 1, -1)
-    low, high = (first, last) if step > 0 else (last, first)
+    low, high = (0, dim) if step > 0 else (-1, dim - 1)
 
-    def clamped(given: int | None, default: Any) -> Any:
+    def clamped(given: Any, default: Any) -> Any:
         if given is None:
             return default
-        index = given + dim if given < 0 else given
-        return index if low <= index <= high else low if index < low else high
+        if isinstance(given, int) and abs(given) >= _PAST_ALL and not isinstance(dim, int):
+            return high if given > 0 else low
+        from_front, from_end = minimum(maximum(given, 0), high), maximum(minimum(given, -1) + dim, low)
+        is_negative = minimum(maximum(-given, 0), 1)
+        return from_front if is_negative == 0 else from_end * is_negative + from_front * (1 - is_negative)
 
-    span = (clamped(element.stop, last) - clamped(element.start, first)) * (1 if step > 0 else -1)
-    return (span + abs(step) - 1) // abs(step) if span >= 0 else 0
+    first = clamped(element.start, low if step > 0 else high)
+    span = (clamped(element.stop, high if step > 0 else low) - first) * (1 if step > 0 else -1)
+    return first, (maximum(span, 0) + abs(step) - 1) // abs(step)
+
+
+def _sliced_dim(dim: Dim, element: slice) -> Dim:
+    if takes_all(element) or dim is None:
+        return dim if takes_all(element) else None
+    count: Dim = sliced_range(dim, element)[1]
+    return count
 
 
 def _sliced_shape(shape: Shape, elements: tuple[SliceElement, ...]) -> Shape:
@@ -82,14 +89,17 @@ def _sliced_shape(shape: Shape, elements: tuple[SliceElement, ...]) -> Shape:
         axis, dim = next(dims)
         if isinstance(element, slice):
             result.append(_sliced_dim(dim, element))
-        elif is_size(dim) and not -dim <= element < dim:
+        elif is_size(dim) and is_size(element) and not -dim <= element < dim:
             raise GraphError(f"index {element} is out of range for axis {axis}, of size {dim}")
     return tuple(result)
 
 
 @primitive("GetSlice", traits=Trait.REARRANGES)
 def get_slice(a: ArrayType, *, slice: Slice) -> Type:
-    """`a[...]` with integers, slices, `...` and None, as in NumPy: slices clamp, integers must be in range."""
+    """`a[...]` with integers, slices, `...` and None, as in NumPy: slices clamp, integers must be in range.
+
+    An integer or a bound may be an open size, as in `a[: n // 2]`.
+    """
     return a.with_shape(_sliced_shape(a.shape, slice))
 
 

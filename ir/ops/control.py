@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ir.core.graph import Graph
+from ir.core.registry.counting import named_sizes
 from ir.core.registry.operation import Effect
 from ir.core.registry.signature import Bits, primitive
 from ir.core.registry.traits import Trait
@@ -17,7 +18,7 @@ from ir.execution.walk import Walk
 from ir.ops.common import constant_of
 from ir.passes.specialize import input_bindings
 from ir.types import ArrayType, TupleType, Type, VectorType, bit
-from ir.types.dimensions import size, substitute, types_agree
+from ir.types.dimensions import paired_dims, size, substitute, types_agree
 from ir.values import Array, Value, arrays_of, filled, map_arrays
 
 _BIT = ArrayType((), bit)
@@ -33,7 +34,8 @@ def result_of(graph: Graph, input_types: Sequence[Type]) -> Type:
         )
     if len(graph.inputs) != len(input_types):
         raise GraphError(f"{graph.describe()} takes {count(len(graph.inputs), 'input')}, got {len(input_types)}")
-    return substitute(graph.get_output_node().type, input_bindings(graph, input_types))
+    unknown_outside = dict.fromkeys(named_sizes(graph))
+    return substitute(graph.get_output_node().type, {**unknown_outside, **input_bindings(graph, input_types)})
 
 
 def _require_scalar_bit(given: Type, what: str) -> None:
@@ -122,7 +124,10 @@ def cond(condition: Bits, *operands: Type, if_true: Graph, if_false: Graph) -> T
     first, second = result_of(if_true, operands), result_of(if_false, operands)
     if not types_agree(first, second):
         raise GraphError(f"the branches must give the same type, got {first} and {second}")
-    return first
+    if Effect.SIZES not in if_true.effects | if_false.effects:
+        return first
+    dims = iter([a if a == b else None for a, b in paired_dims(first, second) or ()])
+    return first.map(lambda _: next(dims), lambda scalar: scalar)
 
 
 @cond.rule("numpy")

@@ -19,7 +19,7 @@ from ir.ops.padding import pad, padded
 from ir.ops.reductions import in_f32
 from ir.ops.windows import Sliding, per_axis
 from ir.types import ArrayType, Dim, Type, is_size
-from ir.types.dimensions import merge, product, sizes
+from ir.types.dimensions import merge, product, sizes, total
 from ir.values import Array
 
 
@@ -125,8 +125,8 @@ def conv_transpose(
         return a.with_shape([a.shape[0], outputs, *[None] * (a.rank - 2)])
     sliding = Sliding.of(sizes(weight.shape[2:]), stride, pad_low, pad_high, dilation)
     axes = zip(a.shape[2:], sliding.stride, sliding.span, *spread_padding(sliding, output_padding), strict=True)
-    space = [(dim - 1) * step + low + high - span + 2 if is_size(dim) else None for dim, step, span, low, high in axes]
-    if 0 in a.shape[2:] or any(dim is not None and dim < 1 for dim in space):
+    space = [total([product([dim, step]), low + high - span + 2 - step]) for dim, step, span, low, high in axes]
+    if 0 in a.shape[2:] or any(is_size(dim) and dim < 1 for dim in space):
         raise GraphError(f"the spatial axes may not be empty, and those of the result would be {space}")
     return a.with_shape([a.shape[0], outputs, *space])
 

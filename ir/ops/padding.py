@@ -2,19 +2,23 @@
 
 from typing import Any, Literal
 
-from ir.core.registry.signature import Ints, primitive
+from ir.core.registry.signature import Amounts, Ints, primitive
 from ir.core.registry.traits import Trait
 from ir.errors import GraphError
 from ir.execution.walk import Walk
 from ir.ops.common import common_scalar
-from ir.types import ArrayType, Dim, Type, is_size
+from ir.types import ArrayType, Type, is_size
+from ir.types.dimensions import total
+from ir.types.formulas import maximum, minimum
 from ir.values import Array, Value, filled, map_arrays
 
 PadMode = Literal["constant", "reflect", "edge", "wrap"]
 
 
 @primitive("Pad", traits=Trait.SELECTS)
-def pad(a: ArrayType, value: ArrayType | None = None, *, low: Ints, high: Ints, mode: PadMode = "constant") -> Type:
+def pad(
+    a: ArrayType, value: ArrayType | None = None, *, low: Amounts, high: Amounts, mode: PadMode = "constant"
+) -> Type:
     """Adds `low` elements before and `high` after each of the last axes, as `numpy.pad` does.
 
     A negative amount crops, before anything is added. "constant" adds the scalar `value`, or 0 without one.
@@ -33,15 +37,15 @@ def _for_all_axes(low: Ints, high: Ints, rank: int) -> list[tuple[int, int]]:
     return [(0, 0)] * (rank - len(low)) + list(zip(low, high, strict=True))
 
 
-def _padded_dim(dim: Dim, low: int, high: int, mode: PadMode) -> Dim:
+def _padded_dim(dim: Any, low: Any, high: Any, mode: PadMode) -> Any:
     if low == high == 0:
         return dim
-    if not is_size(dim):
-        return None
-    kept = dim + min(low, 0) + min(high, 0)
+    if dim is None or not all(map(is_size, (dim, low, high))):
+        return total([dim, low, high])
+    kept = dim + minimum(low, 0) + minimum(high, 0)
     if kept < 0:
         raise GraphError(f"cannot crop {dim - kept} elements from an axis of {dim}")
-    if kept == 0 and mode != "constant" and max(low, high) > 0:
+    if kept == 0 and mode != "constant" and maximum(low, high, 0) != 0:
         raise GraphError(f"the mode {mode!r} has no elements to repeat on an empty axis")
     return dim + low + high
 
@@ -49,11 +53,12 @@ def _padded_dim(dim: Dim, low: int, high: int, mode: PadMode) -> Dim:
 def padded(xp: Any, array: Array, low: Ints, high: Ints, value: Any = 0, mode: PadMode = "constant") -> Array:
     """What `Pad` does to one array."""
     amounts = _for_all_axes(low, high, array.ndim)
-    if min((*low, *high), default=0) < 0:
-        array = array[tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in amounts)]
-    if max((*low, *high), default=0) <= 0:
+    if minimum(*low, *high, 0) != 0:
+        axes = zip(array.shape, amounts, strict=True)
+        array = array[tuple(slice(maximum(-before, 0), dim + minimum(after, 0)) for dim, (before, after) in axes)]
+    if maximum(*low, *high, 0) == 0:
         return array
-    widths = [(max(before, 0), max(after, 0)) for before, after in amounts]
+    widths = [(maximum(before, 0), maximum(after, 0)) for before, after in amounts]
     if mode == "constant":
         return xp.pad(array, widths, constant_values=xp.asarray(value, array.dtype))
     return xp.pad(array, widths, mode)

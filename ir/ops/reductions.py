@@ -81,7 +81,7 @@ def in_f32(build: Callable[..., Node]) -> Callable[..., Node]:
 def _mean(a: Node, *, axes: Ints | None, keepdims: bool) -> Node:
     terms = math.prod(sizes(a.shape)[axis] for axis in normalize_axes(axes, len(a.shape)))
     if is_symbolic(terms):  # Which no constant can hold.
-        return sum(a, axes, keepdims) / sum(a.graph.ones(i32[terms])).cast(a.scalar)
+        return sum(a, axes, keepdims) / a.graph.from_size(terms, a.scalar)
     return sum(a, axes, keepdims) / float(terms)
 
 

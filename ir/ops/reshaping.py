@@ -13,7 +13,8 @@ from ir.core.registry.traits import Trait
 from ir.errors import GraphError
 from ir.execution.walk import Walk
 from ir.types import ArrayType, ScalarType, TupleType, Type, VectorType, is_size
-from ir.types.dimensions import product, size, sizes
+from ir.types.dimensions import agree, product, size, sizes
+from ir.types.formulas import Formula
 from ir.values import Value, filled, map_arrays
 
 Likeness = tuple[ScalarType, int]
@@ -45,17 +46,23 @@ def _reshape_leaf(old: ArrayType, new: ArrayType) -> ArrayType:
         raise GraphError(f"cannot reshape {old} to {new}, of another scalar type; use cast")
     if new.shape.count(None) > 1:
         raise GraphError(f"at most one dimension may be left open, got {new}")
-    old_names, new_names = (Counter(dim for dim in leaf.shape if isinstance(dim, str)) for leaf in (old, new))
+    if None in old.shape:
+        return new
+    old_open, new_open = (Counter(dim for dim in leaf.shape if isinstance(dim, Formula)) for leaf in (old, new))
     old_count, new_count = (math.prod(filter(is_size, leaf.shape)) for leaf in (old, new))
-    if None in old.shape or new_names - old_names:
+    old_left, new_left = list((old_open - new_open).elements()), list((new_open - old_open).elements())
+    if None in new.shape and new_count and old_count % new_count == 0 and not new_left:
+        left = product([old_count // new_count, *old_left])
+    elif not old_left and not new_left:
+        if None in new.shape or old_count != new_count:
+            raise GraphError(f"cannot reshape {old} to {new}: the element counts differ")
         return new
-    names_left = list((old_names - new_names).elements())
-    if None in new.shape and new_count and old_count % new_count == 0:
-        left = product([old_count // new_count, *names_left])
-        return new.with_shape(left if dim is None else dim for dim in new.shape)
-    if names_left or (None not in new.shape and old_count == new_count):
-        return new
-    raise GraphError(f"cannot reshape {old} to {new}: the element counts differ")
+    else:
+        whole, part = product([old_count, *old_left]), product([new_count, *new_left])
+        if None not in new.shape:
+            agree(whole, part)  # Which an export wants to know of.
+        left = None if whole is None or not part else whole // part
+    return new.with_shape(left if dim is None else dim for dim in new.shape)
 
 
 def _likeness(leaf: ArrayType) -> Likeness:

@@ -15,7 +15,7 @@ from ir.core.registry.signature import Dims, Ints, composite, primitive
 from ir.core.registry.traits import Trait
 from ir.errors import GraphError, count
 from ir.ops.common import ANY, NUMBERS, require_kind, require_rank
-from ir.types import ArrayType, Dim, Shape, Type, f32, f64
+from ir.types import ArrayType, Dim, Shape, Type, as_dim, f32, f64
 from ir.types.dimensions import normalize_axes, product
 
 Floats = tuple[float, ...]
@@ -163,7 +163,10 @@ def _plan(a: ArrayType, sizes: Shape, scales: Floats, axes: Ints | None, region:
 def _scaled(dim: Dim, scale: float) -> Dim:
     if scale.is_integer():
         return product([dim, int(scale)])
-    return math.floor(dim * scale) if isinstance(dim, int) else None
+    if isinstance(dim, int):
+        return math.floor(dim * scale)
+    above, below = scale.as_integer_ratio()  # With few enough digits, the product of floats is exact.
+    return None if dim is None or above >= 2**24 else as_dim(product([dim, above]) // below)
 
 
 @composite(resize)

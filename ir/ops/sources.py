@@ -1,10 +1,12 @@
-"""Ops without operands: inputs, parameters and constants."""
+"""Ops without operands: inputs, parameters, constants and sizes."""
 
-from ir.core.registry.signature import Length, primitive
+import ml_dtypes
+
+from ir.core.registry.signature import Amount, Length, primitive
 from ir.errors import GraphError
 from ir.execution.walk import Walk
 from ir.ops.common import NUMBERS, require_kind
-from ir.types import ArrayType, ScalarType, Type, i32, is_size
+from ir.types import ArrayType, ScalarType, Type, format_dim, i32, is_size
 from ir.values import TypedValue, Value, filled
 
 
@@ -50,7 +52,9 @@ ones.rule("any")(lambda walk, *, type: filled(walk.xp, type, 1))
 
 @primitive("Arange")
 def arange(*, n: Length, scalar_type: ScalarType = i32) -> Type:
-    """The numbers 0 to `n - 1`, all of which an integer type must hold. `n` may be a named dimension."""
+    """The numbers 0 to `n - 1`, all of which an integer type must hold. `n` may be an open size, or a node
+    that holds a count.
+    """
     result = ArrayType((n,), scalar_type)
     require_kind(result, NUMBERS, max_bits=64)
     if is_size(n) and scalar_type.is_integer and n - 1 > scalar_type.max:
@@ -63,3 +67,21 @@ def _arange(walk: Walk, *, n: int, scalar_type: ScalarType) -> Value:
     if scalar_type.is_float:  # Counting in floats would round the step as well as the result.
         return walk.xp.arange(n).astype(scalar_type.dtype)
     return walk.xp.arange(n, dtype=scalar_type.dtype)
+
+
+@primitive("FromSize")
+def from_size(*, size: Amount, scalar_type: ScalarType = i32) -> Type:
+    """A size as a scalar, which must hold it. In `x.sum() / n` or `x + (n - 1)`, a size becomes this by itself."""
+    result = ArrayType((), scalar_type)
+    require_kind(result, NUMBERS, max_bits=64)
+    largest = float(ml_dtypes.finfo(scalar_type.dtype).max) if scalar_type.is_float else scalar_type.max
+    if isinstance(size, int) and not (-largest if scalar_type.is_float else scalar_type.min) <= size <= largest:
+        raise GraphError(f"{format_dim(size)} does not fit {scalar_type}; choose a wider type")
+    return result
+
+
+@from_size.rule("any")
+def _from_size(walk: Walk, *, size: int, scalar_type: ScalarType) -> Value:
+    if isinstance(size, int):
+        return walk.xp.asarray(float(size) if scalar_type.is_float else size, scalar_type.dtype)
+    return walk.xp.asarray(size).astype(scalar_type.dtype)

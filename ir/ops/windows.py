@@ -19,7 +19,8 @@ from ir.execution.walk import Walk
 from ir.ops.arrays import MAX_STEP
 from ir.ops.common import NUMBERS, require_kind, require_rank, widen
 from ir.ops.padding import padded
-from ir.types import ArrayType, Dim, ScalarType, Shape, Type, is_size
+from ir.types import ArrayType, ScalarType, Shape, Type, is_size
+from ir.types.formulas import maximum, minimum
 from ir.values import Array
 
 
@@ -66,23 +67,25 @@ class Sliding:
         """The number of windows along each of the last axes of `shape`."""
         return tuple(self._count(axis, dim, ceil_mode) for axis, dim in enumerate(shape[-self.rank :]))
 
-    def _count(self, axis: int, dim: Dim, ceil_mode: bool) -> Dim:
+    def _count(self, axis: int, dim: Any, ceil_mode: bool) -> Any:
         low, high, stride, span = self.pad_low[axis], self.pad_high[axis], self.stride[axis], self.span[axis]
-        if not is_size(dim):
-            return dim if stride == 1 and low + high == span - 1 else None
-        if dim + min(low, 0) + min(high, 0) < 0:
-            raise GraphError(f"the padding of {low} and {high} crops more than an axis of {dim} has")
+        if dim is None or (
+            not is_size(dim) and stride == 1 and low + high == span - 1 and not (ceil_mode and high >= span)
+        ):
+            return dim
         count = (dim + low + high - span + (stride - 1 if ceil_mode else 0)) // stride + 1
-        if ceil_mode and (count - 1) * stride >= dim + low:
-            count -= 1
-        if count < 1:
+        if ceil_mode:  # A last window that would start in the high padding is dropped.
+            count = maximum(minimum(count, (dim + low - 1) // stride + 1), count - 1)
+        if is_size(dim) and dim + min(low, 0) + min(high, 0) < 0:
+            raise GraphError(f"the padding of {low} and {high} crops more than an axis of {dim} has")
+        if is_size(dim) and count < 1:
             raise GraphError(f"a window that spans {span} does not fit an axis of {dim} padded by {low} and {high}")
         return count
 
     def covering(self, shape: tuple[int, ...], counts: tuple[int, ...]) -> Sliding:
         """Gives the sliding with just the high padding that `counts` windows need."""
         axes = zip(shape[-self.rank :], counts, self.stride, self.span, self.pad_low, strict=True)
-        high = tuple(max((count - 1) * stride + span - low - dim, 0) for dim, count, stride, span, low in axes)
+        high = tuple(maximum((count - 1) * stride + span - low - dim, 0) for dim, count, stride, span, low in axes)
         return replace(self, pad_high=high)
 
     def taps(self, axis: int, count: int) -> list[slice]:

@@ -1,39 +1,51 @@
 """Specialising a graph: binding its named dimensions and running the type rules again on real sizes."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ir.core.copying import Copy
 from ir.core.graph import Graph
 from ir.core.node import Node
-from ir.errors import GraphError, InputError, blame
+from ir.core.registry.counting import first_counting_node
+from ir.core.registry.operation import Effect, open_sizes
+from ir.errors import GraphError, InputError, UnsupportedError, blame
 from ir.passes.extent import require_within_limits
-from ir.types import Dim, Type
-from ir.types.dimensions import bind
+from ir.types import Dim, Type, format_dim
+from ir.types.dimensions import bind, bind_formulas
+from ir.types.formulas import Formula
 
 
 def specialize(graph: Graph, input_types: Sequence[Type]) -> Graph:
     """The graph for inputs of these types, in which all types are concrete. Nodes keep their ids."""
+    require_one_program(graph, "one program of fixed sizes", "call it, or cut the graph before this node")
     require_within_limits(graph, "specialize")  # Each call may need a copy of its own.
     try:
-        return _Specializer().graph(graph, input_types, {})
+        return Specializer().graph(graph, input_types, {})
     except GraphError as error:
         failure = InputError(f"with the inputs ({', '.join(map(str, input_types))}): {error}")
         raise failure.located(error.node, error.origin, error.cause) from None
 
 
 def is_concrete(graph: Graph) -> bool:
-    return all(node.type.is_concrete for each in graph.reachable_graphs() for node in each.get_nodes())
+    nodes = (node for each in graph.reachable_graphs() for node in each.get_nodes())
+    return all(node.type.is_concrete and not has_formulas(node) for node in nodes)
+
+
+def has_formulas(node: Node) -> bool:
+    """Whether an attribute holds an open size, which the node's type need not show."""
+    return bool(node.attrs) and any(isinstance(size, Formula) for size in open_sizes(node.attrs))
 
 
 def input_bindings(graph: Graph, input_types: Sequence[Type]) -> dict[str, Dim]:
     """What the names in a graph's input types stand for, given these types."""
     bindings: dict[str, Dim] = {}
-    for position, (node, actual) in enumerate(zip(graph.inputs, input_types, strict=True)):
-        try:
-            bind(node.type, actual, bindings)
-        except GraphError as error:
-            raise GraphError(f"{describe_input(node, position)} of {graph.describe()}: {error}") from None
+    for step in (bind, bind_formulas):
+        for position, (node, actual) in enumerate(zip(graph.inputs, input_types, strict=True)):
+            try:
+                step(node.type, actual, bindings)
+            except GraphError as error:
+                raise GraphError(f"{describe_input(node, position)} of {graph.describe()}: {error}") from None
     return bindings
 
 
@@ -41,7 +53,32 @@ def describe_input(node: Node, position: int) -> str:
     return f"input {position if node.name is None else repr(node.name)}"
 
 
-class _Specializer:
+@contextlib.contextmanager
+def at_node(node: Node) -> Iterator[None]:
+    """Names the node in what its type rule raises."""
+    try:
+        yield
+    except GraphError as error:
+        failure = GraphError.at(node, error)
+        if error.node is not None:  # The fault lies in a subgraph.
+            failure.located(error.node, error.origin, error.cause)
+        raise failure from None
+    except Exception as error:  # A type rule may trip over a symbolic size in any way.
+        blame(error, node)
+        raise
+
+
+def require_one_program(graph: Graph, purpose: str, remedy: str) -> None:
+    if Effect.SIZES in graph.effects:
+        raise needs_stages(first_counting_node(graph), purpose, remedy)
+
+
+def needs_stages(node: Node, purpose: str, remedy: str) -> UnsupportedError:
+    problem = f"a size here depends on data, so the graph runs in stages, which {purpose} cannot take"
+    return UnsupportedError.at(node, f"{problem}; {remedy}")
+
+
+class Specializer:
     def __init__(self) -> None:
         self._done: dict[Any, Graph] = {}
 
@@ -57,22 +94,22 @@ class _Specializer:
         copy = Copy(graph)
         given = dict(zip(graph.inputs, types, strict=True))
         for node in graph.get_nodes():
-            operands = copy.operands(node)
-            try:
-                attrs = {"type": given[node]} if node in given else self._attrs(node, operands, bindings)
-                attrs, result = node.definition.check(copy.graph, operands, attrs)
-                if not result.is_concrete:
-                    raise GraphError(f"the inputs do not settle the sizes of {result}")
-            except GraphError as error:
-                failure = GraphError.at(node, error)
-                if error.node is not None:  # The fault lies in a subgraph.
-                    failure.located(error.node, error.origin, error.cause)
-                raise failure from None
-            except Exception as error:  # A type rule may trip over a symbolic size in any way.
-                blame(error, node)
-                raise
-            copy.add(node, operands=operands, attrs=attrs, type=result)
+            if node in given and given[node].is_concrete:
+                copy.add(node, attrs={"type": given[node]}, type=given[node])
+            else:
+                self.add(copy, node, bindings)
         return copy.finish()
+
+    def add(self, copy: Copy, node: Node, bindings: Mapping[str, Dim]) -> None:
+        """Copies a node whose operands are specialised already."""
+        operands = copy.operands(node)
+        with at_node(node):
+            attrs, result = node.definition.check(copy.graph, operands, self._attrs(node, operands, bindings))
+            if not result.is_concrete:
+                raise GraphError(f"the inputs do not settle the sizes of {result}")
+            if unsettled := [size for size in open_sizes(attrs) if isinstance(size, Formula)]:
+                raise GraphError(f"the inputs do not settle the size {format_dim(unsettled[0])}")
+        copy.add(node, operands=operands, attrs=attrs, type=result)
 
     def _attrs(self, node: Node, operands: Sequence[Node], bindings: Mapping[str, Dim]) -> dict[str, Any]:
         attrs = node.definition.bind_dimensions(node.attrs, bindings)

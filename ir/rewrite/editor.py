@@ -9,6 +9,9 @@ from ir.core.graph import Graph
 from ir.core.node import Node
 from ir.errors import GraphError
 from ir.rewrite.index import Index
+from ir.types import Type
+from ir.types.dimensions import paired_dims
+from ir.types.formulas import Expression
 
 
 class Editor(Index):
@@ -71,7 +74,7 @@ class Editor(Index):
         self._spread_constants(uses)
 
     def _check_replacement(self, old: Node, new: Node, added: Sequence[Node]) -> None:
-        if new.type != old.type:
+        if new.type != old.type and not _may_be_equal(new.type, old.type):
             raise GraphError(f"the replacement must keep the type {old.type}, but has {new.type}")
         if old.op == "Input" or any(node.op in ("Input", "Parameter") for node in added):
             raise GraphError("a rewrite may not add or replace inputs, or add parameters")
@@ -134,3 +137,9 @@ class Editor(Index):
             for node in copy.values():
                 node.number = node.id
         return copy.finish(copy[self._output])
+
+
+def _may_be_equal(first: Type, second: Type) -> bool:
+    """A record may replace a size with one that is spelled otherwise today. The driver itself never does."""
+    pairs = paired_dims(first, second)
+    return pairs is not None and all(a == b or Expression in (type(a), type(b)) for a, b in pairs)

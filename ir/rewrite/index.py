@@ -10,10 +10,11 @@ import numpy as np
 from ir import limits
 from ir.core.graph import Graph
 from ir.core.node import Node
+from ir.core.registry.operation import open_sizes
 from ir.errors import GraphError
 from ir.execution.interpreter import NumpyWalk
 from ir.types import ArrayType, ScalarType, Shape, Type
-from ir.types.dimensions import element_count
+from ir.types.dimensions import dims_of, element_count
 from ir.values import Value, first_number, map_arrays
 from ir.values.host import store_value, to_host
 
@@ -55,7 +56,7 @@ class Index:
     def _follows_from_constants(self, node: Node) -> bool:
         if node.effects or node.op in ("Input", "Parameter") or not self._constants.issuperset(node.operands):
             return False
-        return node.type.is_concrete
+        return has_fixed_sizes(node)
 
     def _node(self, given: Node | str) -> Node:
         node = self.graph.retrieve_node(given) if isinstance(given, str) else given
@@ -198,3 +199,10 @@ def _read_only(array: Any) -> Any:
     view = np.asarray(array).view()
     view.flags.writeable = False
     return view
+
+
+def has_fixed_sizes(node: Node) -> bool:
+    """Whether all that decides the node's value is a number now: not a name, nor the symbol of an export."""
+    graphs = (each for subgraph in node.subgraphs for each in subgraph.reachable_graphs())
+    nodes = [node, *(inner for each in graphs for inner in each.get_nodes())]
+    return all(isinstance(size, int) for each in nodes for size in (*dims_of([each.type]), *open_sizes(each.attrs)))

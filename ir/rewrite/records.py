@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from ir.core.context import Context, runnable_graph
+from ir.core.first_types import with_first_types
 from ir.core.graph import Graph
 from ir.core.node import Node
 from ir.core.origins import origin
-from ir.core.printer import fingerprint
+from ir.core.printer import digest, fingerprint
 from ir.core.registry.op import Op
 from ir.core.registry.operation import Attrs
 from ir.errors import GraphError, InputError, brief, printable
@@ -144,10 +145,11 @@ def replay(graph: Graph | Context, rewrites: Iterable[Rewrite]) -> Graph:
 
 def _checked(graph: Graph, rewrites: list[Rewrite], graph_count: int) -> list[Rewrite]:
     actual, previous = fingerprint(graph), 0
+    accepted = actual, digest(with_first_types(graph, in_attributes=True))
     for number, rewrite in enumerate(rewrites):
         if not isinstance(rewrite, Rewrite):
             raise InputError(f"expected records from ir.optimize or ir.load_rewrites, got {brief(rewrite)}")
-        if rewrite.fingerprint != actual:
+        if rewrite.fingerprint not in accepted:
             raise GraphError(
                 f"the records are of a graph with the fingerprint {rewrite.fingerprint[:16]}, but this one has"
                 f" {actual[:16]}; replay them on the graph that was optimised, with the same names and stored values"

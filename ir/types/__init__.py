@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
 import operator
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -16,29 +14,24 @@ import numpy as np
 
 from ir import limits
 from ir.errors import GraphError, brief, suggest
+from ir.types.formulas import Expression, Formula, Name, quote
 
-Dim = int | str | None
-"""A size, a name such as "batch", or unknown."""
+Dim = int | str | Expression | None
+"""A size, a name such as "batch", a formula of names, or unknown. Types hold names as `Name`, which can do sums."""
 Shape = tuple[Dim, ...]
 
 _CHARACTERS_PER_PART = 32
 _MAX_SHOWN_PARTS = 1000
 _MAX_SHOWN_BITS = 256
-_PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 def is_size(dim: Dim) -> TypeGuard[int]:
-    return dim is not None and not isinstance(dim, str)
+    return dim is not None and not isinstance(dim, (str, Expression))
 
 
 def is_symbolic(dim: Any) -> bool:
     """Whether this is one of the sizes that stay open in an export: a dimension expression of JAX's."""
     return hasattr(type(dim), "dimension_as_value")
-
-
-def quote(name: str) -> str:
-    """A name as the text form writes it: bare if it is a plain word, else as a JSON string."""
-    return name if _PLAIN_NAME.fullmatch(name) else json.dumps(name, ensure_ascii=not name.isprintable())
 
 
 def format_dim(dim: Dim) -> str:
@@ -191,6 +184,10 @@ class ArrayType(Type):
     shape: Shape
     scalar: ScalarType
 
+    def __post_init__(self) -> None:
+        if str in map(type, self.shape):
+            object.__setattr__(self, "shape", tuple(map(as_dim, self.shape)))
+
     @property
     def rank(self) -> int:
         return len(self.shape)
@@ -225,6 +222,8 @@ class VectorType(Type):
     element: Type
 
     def __post_init__(self) -> None:
+        if type(self.length) is str:
+            object.__setattr__(self, "length", Name(self.length))
         self._measure()
 
     @property
@@ -282,8 +281,13 @@ class TupleType(Type):
 
 
 def as_dim(dim: Any) -> Dim:
-    if dim is None or (isinstance(dim, str) and dim) or is_symbolic(dim):
+    """A node, which holds a count, gives the name that stands for that count."""
+    if dim is None or isinstance(dim, Formula) or is_symbolic(dim):
         return dim
+    if isinstance(dim, str) and dim:
+        return Name(dim)
+    if hasattr(type(dim), "as_size"):
+        return as_dim(dim.as_size())
     if isinstance(dim, int | np.integer) and not isinstance(dim, bool) and dim >= 0:
         return operator.index(dim)
     raise GraphError(f"a dimension must be a size from 0 up, a name or None, got {brief(dim)}")

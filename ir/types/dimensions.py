@@ -1,21 +1,65 @@
-"""Reasoning about dimensions that may be sizes, names or unknown.
+"""Reasoning about dimensions that may be sizes, formulas or unknown.
 
 Only what is wrong for every size is refused here; the rest is checked again when a call binds the names.
-Two different names count as different dimensions.
+Two different names count as different dimensions, unless one of them is loose.
 """
 
+import contextlib
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any
 
-from ir.errors import GraphError
-from ir.types import ArrayType, Dim, Shape, TupleType, Type, VectorType, format_dim, format_shape, is_size
+from ir.errors import GraphError, brief
+from ir.types import ArrayType, Dim, Shape, TupleType, Type, VectorType, as_dim, format_dim, format_shape, is_size
+from ir.types.formulas import Expression, Name, evaluate, maximum, minimum, names_of, stretched
+
+_TOO_LONG = re.compile(r"^.{400}|[0-9]{20}")
+
+_equations: ContextVar[list[tuple[Dim, Dim]] | None] = ContextVar("equations", default=None)
+
+
+def dim(name: str) -> Any:
+    """The size of this name, for arithmetic: `f32[2 * ir.dim("n") + 1]`. A node's `shape` holds such sizes already."""
+    return _known(name)
+
+
+def min_dim(first: Dim, *others: Dim) -> Any:
+    """The least of some sizes, which may be open."""
+    return minimum(*map(_known, (first, *others)))
+
+
+def max_dim(first: Dim, *others: Dim) -> Any:
+    """The largest of some sizes, which may be open."""
+    return maximum(*map(_known, (first, *others)))
+
+
+def _known(given: Any) -> Any:
+    if given is None:
+        raise GraphError(f"expected a size or a name, got {brief(given)}; give the input's dimension a name")
+    return given if type(given) is int else as_dim(given)
+
+
+@contextlib.contextmanager
+def noting_equations() -> Iterator[list[tuple[Dim, Dim]]]:
+    """Collects the pairs of dimensions that type rules want to be equal, and cannot compare."""
+    token = _equations.set(pairs := list[tuple[Dim, Dim]]())
+    try:
+        yield pairs
+    finally:
+        _equations.reset(token)
 
 
 def agree(first: Dim, second: Dim) -> bool:
     """Whether the two may be the same size."""
-    if first is None or second is None or isinstance(first, str) != isinstance(second, str):
+    if first is None or second is None or first == second:
         return True
-    return first == second
+    if (is_size(first) and is_size(second)) or {type(first), type(second)} <= {Name, str}:
+        return False
+    if (pairs := _equations.get()) is not None:
+        pairs.append((first, second))
+    return True
 
 
 def shapes_agree(first: Shape, second: Shape) -> bool:
@@ -28,9 +72,12 @@ def merge(dims: Iterable[Dim], what: str) -> Dim:
     for dim in dims:
         if not agree(best, dim):
             raise GraphError(f"{what} differ, {format_dim(best)} and {format_dim(dim)}")
-        if best is None or is_size(dim):
-            best = dim
+        best = max(best, dim, key=_precision)
     return best
+
+
+def _precision(dim: Dim) -> int:
+    return 0 if dim is None else 3 if is_size(dim) else 2 if isinstance(dim, str) else 1
 
 
 def broadcast(*shapes: Shape) -> Shape:
@@ -41,25 +88,40 @@ def broadcast(*shapes: Shape) -> Shape:
         dims = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1]
         try:
             merged = merge(dims, "sizes") if dims else 1
-            result.append(None if isinstance(merged, str) and None in dims else merged)  # The name may stand for 1.
+            if not is_size(merged):  # Each of them may stand for 1.
+                merged = None if None in dims else stretched(*dims)
+            result.append(merged)
         except GraphError as error:
             listing = " and ".join(map(format_shape, dict.fromkeys(shapes)))
             raise GraphError(f"shapes {listing} do not broadcast: at axis {axis} the {error}") from None
     return tuple(result)
 
 
-def total(dims: Iterable[Dim]) -> Dim:
-    terms = [dim for dim in dims if dim != 0]
-    sizes = [dim for dim in terms if is_size(dim)]
-    return sum(sizes) if len(sizes) == len(terms) else terms[0] if len(terms) == 1 else None
+def total(dims: Iterable[Dim]) -> Any:
+    terms: list[Any] = [dim for dim in dims if dim != 0]
+    return terms[0] if len(terms) == 1 else None if None in terms else sum(terms)
 
 
-def product(dims: Iterable[Dim]) -> Dim:
-    factors = [dim for dim in dims if dim != 1]
-    sizes = [dim for dim in factors if is_size(dim)]
-    if len(sizes) == len(factors) or 0 in sizes:
-        return math.prod(sizes)
-    return factors[0] if len(factors) == 1 else None
+def product(dims: Iterable[Dim]) -> Any:
+    factors: list[Any] = [dim for dim in dims if dim != 1]
+    if 0 in factors or None in factors:
+        return 0 if 0 in factors else None
+    result = factors[0] if factors else 1
+    for factor in factors[1:]:
+        if (result := _if_short(result * factor)) is None:
+            break
+    return result
+
+
+def _if_short(dim: Dim) -> Dim:
+    return None if isinstance(dim, Expression) and _TOO_LONG.search(dim.text) else dim
+
+
+def without_long_formulas(of: Type) -> Type:
+    """A formula that grew at every node would make building take more than linear time."""
+    if isinstance(of, ArrayType) and Expression in map(type, of.shape):
+        return of.with_shape(map(_if_short, of.shape))
+    return of
 
 
 def sizes(shape: Shape) -> tuple[int, ...]:
@@ -81,7 +143,7 @@ def element_count(of: Type) -> int:
 
 def dimension_names(types: Sequence[Type]) -> list[str]:
     dims = (dim for each in types for leaf in each.leaves() for dim in leaf.shape)
-    return list(dict.fromkeys(dim for dim in dims if isinstance(dim, str)))
+    return list(dict.fromkeys(name for dim in dims for name in names_of(dim)))
 
 
 def normalize_axis(axis: int, rank: int) -> int:
@@ -137,7 +199,7 @@ def bind(declared: Type, actual: Type, bindings: dict[str, Dim]) -> None:
     if declared.is_concrete and declared == actual:
         return
     pairs = paired_dims(declared, actual)
-    if pairs is None or not all(isinstance(want, str) or agree(want, got) for want, got in pairs):
+    if pairs is None or not all(not is_size(want) or agree(want, got) for want, got in pairs):
         raise GraphError(f"expected {declared}, got {actual}")
     for want, got in pairs:
         if isinstance(want, str):
@@ -147,7 +209,28 @@ def bind(declared: Type, actual: Type, bindings: dict[str, Dim]) -> None:
             bindings[want] = merge([bindings.get(want), got], "sizes")
 
 
+def bind_formulas(declared: Type, actual: Type, bindings: dict[str, Dim]) -> None:
+    """Checks the formulas that `bind` passes over. One such as `2*n+1` binds its name, if no other dimension has."""
+    for want, got in () if declared.is_concrete else paired_dims(declared, actual) or ():
+        if not isinstance(want, Expression):
+            continue
+        value = evaluate(want, bindings)
+        if isinstance(got, int) and len(names := set(names_of(value))) == 1:
+            name = names.pop()
+            offset, next_one = evaluate(value, {name: 0}), evaluate(value, {name: 1})
+            if name not in bindings and next_one > offset and value == (next_one - offset) * name + offset:
+                bindings[name] = max((got - offset) // (next_one - offset), 0)
+                value = evaluate(value, bindings)
+        if not agree(value, got):
+            raise GraphError(f"expected {declared}, got {actual}, but {want} cannot be {format_dim(got)} here")
+
+
+def bound_dim(dim: Dim, bindings: Mapping[str, Dim]) -> Dim:
+    value: Dim = evaluate(dim, bindings)
+    if isinstance(value, int) and value < 0:
+        raise GraphError(f"the size {format_dim(dim)} is {value}, and a size may not be negative")
+    return value
+
+
 def substitute(declared: Type, bindings: Mapping[str, Dim]) -> Type:
-    if declared.is_concrete:
-        return declared
-    return declared.map(lambda dim: bindings.get(dim, dim) if isinstance(dim, str) else dim, lambda s: s)
+    return declared if declared.is_concrete else declared.map(lambda dim: bound_dim(dim, bindings), lambda s: s)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from ir.errors import GraphError, brief
-from ir.types import ScalarType, Type, as_items, as_scalar, as_type
+from ir.types import ScalarType, Type, as_dim, as_items, as_scalar, as_type, is_symbolic
+from ir.types.formulas import Formula
 
 Coercion = Callable[[Any], Any]
 """Gives an attribute value in its stored, immutable form, or raises `GraphError`."""
@@ -19,6 +20,13 @@ def as_integer(value: Any) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer):
         raise GraphError(f"expected an integer, got {brief(value)}")
     return operator.index(value)
+
+
+def as_amount(value: Any) -> Any:
+    """A string is a name."""
+    if isinstance(value, str | Formula) or is_symbolic(value) or hasattr(type(value), "as_size"):
+        return as_dim(value)
+    return as_integer(value)
 
 
 def _as_float(value: Any) -> float:
@@ -54,11 +62,12 @@ def coercion_for(annotation: Any) -> Coercion:
 
 def _sequence_of(annotation: Any) -> Coercion:
     item = coercion_for(annotation)
+    are_integers = item in (as_integer, as_amount)
 
     def coerce(value: Any) -> tuple[Any, ...]:
-        if annotation is int and isinstance(value, int | np.integer):
+        if are_integers and isinstance(value, int | np.integer | Formula):
             return (item(value),)
-        return tuple(map(item, as_items(value, "integers" if annotation is int else "values")))
+        return tuple(map(item, as_items(value, "integers" if are_integers else "values")))
 
     return coerce
 

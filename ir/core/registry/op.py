@@ -13,9 +13,10 @@ from ir.core.registry.operation import Attrs, Effect, Operation, attribute_key
 from ir.core.registry.table import CUSTOM_PREFIX, is_built_in, lookup
 from ir.core.registry.traits import Trait
 from ir.core.tracing import graph_of, trace_body
-from ir.errors import UnsupportedError
-from ir.types import Dim, ScalarType, Type
+from ir.errors import GraphError, UnsupportedError
+from ir.types import Dim, ScalarType, Type, format_dim
 from ir.types.dimensions import substitute
+from ir.types.formulas import Formula, evaluate
 from ir.values import Value
 
 Rule = Callable[..., Value]
@@ -82,7 +83,7 @@ class Op:
 
     def bind_dimensions(self, attrs: Attrs, bindings: Mapping[str, Dim]) -> dict[str, Any]:
         """The attributes to check the node with again, once names stand for these dimensions."""
-        return self.map_attributes(attrs, lambda item: substitute(item, bindings) if isinstance(item, Type) else item)
+        return self.map_attributes(attrs, lambda item: _bound(item, bindings))
 
     def split_arguments(self, args: Sequence[Any], keywords: Attrs) -> tuple[list[Any], Attrs]:
         """Sorts the arguments of a Python call into operands and attributes."""
@@ -136,7 +137,7 @@ class Op:
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Node:
         operands, attrs = self.split_arguments(args, keywords)
-        return graph_of(operands, self.function_name).apply_as_written(self, operands, attrs)
+        return graph_of([*operands, *attrs.values()], self.function_name).apply_as_written(self, operands, attrs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if not self.is_custom and not is_built_in(self.name):
@@ -148,6 +149,18 @@ class Op:
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
+
+
+def _bound(value: Any, bindings: Mapping[str, Dim]) -> Any:
+    if isinstance(value, Type):
+        return substitute(value, bindings)
+    if isinstance(value, Formula):
+        if (result := evaluate(value, bindings)) is None:
+            raise GraphError(f"the size {format_dim(value)} is unknown here")
+        return result
+    if isinstance(value, slice):
+        return slice(*_bound((value.start, value.stop, value.step), bindings))
+    return tuple(_bound(item, bindings) for item in value) if type(value) is tuple else value
 
 
 class _HashedAttrs:

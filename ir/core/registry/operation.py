@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import enum
 import struct
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+
+from ir.types import is_symbolic
+from ir.types.formulas import Formula
 
 if TYPE_CHECKING:
     from ir.core.node import Node
@@ -22,6 +25,8 @@ class Effect(enum.Flag):
     FAILS = enum.auto()
     RANDOM = enum.auto()
     ORDERED = enum.auto()
+    SIZES = enum.auto()
+    """It gives a name to a size that depends on data, which later nodes may use without having it as an operand."""
 
 
 @dataclass(frozen=True)
@@ -46,3 +51,14 @@ def attribute_key(value: Any) -> Hashable:
     if isinstance(value, float):
         return float, struct.pack("d", value)
     return (bool, value) if isinstance(value, bool) else value
+
+
+def open_sizes(value: Any) -> Iterator[Any]:
+    """Gives the formulas, and the symbols of an export, in attributes. Those inside types are left out."""
+    if isinstance(value, Formula) or is_symbolic(value):
+        yield value
+    elif isinstance(value, slice):
+        yield from open_sizes((value.start, value.stop))
+    elif isinstance(value, tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from open_sizes(item)

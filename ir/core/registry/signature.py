@@ -9,18 +9,19 @@ from __future__ import annotations
 
 import inspect
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Annotated, Any, Self, get_args
 
 from ir.core.graph import Graph
 from ir.core.node import Node
-from ir.core.registry.attributes import coercion_for
+from ir.core.registry.attributes import as_amount, coercion_for
 from ir.core.registry.op import Op
 from ir.core.registry.operation import Attrs
 from ir.core.registry.table import register
 from ir.errors import GraphError, count, suggest
 from ir.types import ArrayType, Dim, ScalarType, TupleType, Type, VectorType, as_dim, as_items, bit
+from ir.types.dimensions import without_long_formulas
 
 Bits = Annotated[ArrayType, "bits"]
 """An operand of `bit` elements."""
@@ -28,8 +29,11 @@ Indices = Annotated[ArrayType, "indices"]
 """An operand of 8- to 64-bit integers."""
 Ints = tuple[int, ...]
 Length = Annotated[Dim, as_dim]
-"""An attribute that is a size or a name."""
+"""An attribute that is a size, which may be open."""
 Dims = tuple[Length, ...]
+Amount = Annotated[Any, as_amount]
+"""An integer of either sign, or a formula of sizes."""
+Amounts = tuple[Amount, ...]
 
 _KINDS: dict[Any, tuple[str, Callable[[Type], bool]]] = {
     Type: ("anything", lambda t: True),
@@ -90,18 +94,6 @@ class SignatureOp(Op):
     def subgraph_attributes(self) -> list[str]:
         return self._subgraphs
 
-    def bind_dimensions(self, attrs: Attrs, bindings: Mapping[str, Dim]) -> dict[str, Any]:
-        def bound(dim: Dim) -> Dim:
-            return bindings.get(dim, dim) if isinstance(dim, str) else dim
-
-        result = super().bind_dimensions(attrs, bindings)
-        for name, parameter in self._attributes.items():
-            if parameter.annotation == Length:
-                result[name] = bound(attrs[name])
-            elif parameter.annotation == Dims:
-                result[name] = tuple(map(bound, attrs[name]))
-        return result
-
     def split_arguments(self, args: Sequence[Any], keywords: Attrs) -> tuple[list[Any], Attrs]:
         names = [*self._fixed, *([self._rest] if self._rest else []), *self._attributes]
         given = dict(zip(names, args, strict=False))
@@ -141,7 +133,7 @@ class SignatureOp(Op):
                 hint = "; convert it with array_to_vector" if self._kind(position) is VectorType else ""
                 raise GraphError(f"operand {name} must be {description}, got {operand.type}{hint}")
         complete = self._complete(attrs) if attrs or self._attributes else {}
-        return complete, self.type_rule(*[operand.type for operand in operands], **complete)
+        return complete, without_long_formulas(self.type_rule(*[operand.type for operand in operands], **complete))
 
     def _complete(self, attrs: Attrs) -> dict[str, Any]:
         for name in attrs:

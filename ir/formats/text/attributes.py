@@ -7,6 +7,7 @@ from typing import Any
 from ir.core.graph import Graph
 from ir.errors import FormatError, GraphError, brief
 from ir.formats.text.numbers import FLOAT, read_float, read_leaf
+from ir.formats.text.sizes import read_size
 from ir.formats.text.tokens import END, INTEGER, Tokens
 from ir.formats.text.types import read_type, starts_type
 from ir.types import ArrayType, Type, f64, is_size
@@ -48,6 +49,11 @@ class AttributeReader:
             return tuple(tokens.items(lambda: self.read(tokens, depth + 1), "]"))
         if tokens.accept("slice"):
             return self._read_slice(tokens, depth + 1)
+        if tokens.accept("size"):
+            tokens.expect("(")
+            size = read_size(tokens)
+            tokens.expect(")")
+            return size
         if token in ("value", "stored"):
             return self._read_value(tokens)
         tokens.fail("an attribute's value")

@@ -23,6 +23,9 @@ from ir.formats.text.header import read_first_line
 from ir.formats.text.tokens import END, Tokens
 from ir.formats.text.types import read_type
 from ir.passes.extent import require_within_limits
+from ir.types import Type
+from ir.types.dimensions import paired_dims
+from ir.types.formulas import Expression
 
 _NODE_LINE = re.compile(r"[\r\n][ \t]*+%")
 _MAX_ATTEMPTS = 100
@@ -171,7 +174,7 @@ class _Reader:
         stated = read_type(tokens)
         with origin(f"{self._file_name}:{number}"):
             node = self._nodes[label] = _apply(graph, op, operands, attrs)
-        if node.type != stated:
+        if node.type != stated and not _is_vaguer(stated, node.type):
             raise FormatError(f"the file states the type {stated}, but {op.name} gives {node.type} here")
         if name is not None:
             node.set_name(name)
@@ -200,6 +203,12 @@ class _Reader:
         if tokens.next not in self._nodes:
             tokens.fail("a node that is defined above in this graph")
         return self._nodes[tokens.take()]
+
+
+def _is_vaguer(stated: Type, inferred: Type) -> bool:
+    """Another release's rules may have known less of an open size, or have spelled it otherwise."""
+    pairs = paired_dims(stated, inferred)
+    return pairs is not None and all(a in (b, None) or Expression in (type(a), type(b)) for a, b in pairs)
 
 
 def _apply(graph: Graph, op: Op, operands: list[Node], attrs: dict[str, Any]) -> Node:

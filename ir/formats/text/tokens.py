@@ -22,8 +22,8 @@ class Tokens:
 
     __slots__ = ("_rest", "next")
 
-    def __init__(self, line: str) -> None:
-        found = _TOKEN.findall(line)
+    def __init__(self, line: str, token: re.Pattern[str] = _TOKEN) -> None:
+        found = token.findall(line)
         if found and found[-1][0] == "#":
             found.pop()
         self._rest: Iterator[str] = iter(found)

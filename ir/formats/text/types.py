@@ -1,7 +1,8 @@
 """Reading a type as `str(type)` prints it."""
 
 from ir import types
-from ir.formats.text.tokens import INTEGER, Tokens
+from ir.formats.text.sizes import read_size
+from ir.formats.text.tokens import Tokens
 from ir.types import SCALAR_TYPES, ArrayType, Dim, TupleType, Type, VectorType, as_dim, named_tuple_type
 
 
@@ -40,6 +41,4 @@ def _read_vector(tokens: Tokens, depth: int) -> VectorType:
 
 
 def _read_dim(tokens: Tokens) -> Dim:
-    if tokens.accept("?"):
-        return None
-    return as_dim(tokens.integer("a size") if INTEGER.fullmatch(tokens.next) else tokens.name("a size, a name or '?'"))
+    return None if tokens.accept("?") else as_dim(read_size(tokens))
