@@ -17,24 +17,19 @@ from ir.values.host import to_host
 def signature(inputs: Sequence[Any]) -> Hashable | None:
     """All that decides how arrays in tuples and dicts are read. None for inputs with anything else in them."""
     try:
-        return tuple([(x.shape, x.dtype) if hasattr(type(x), "aval") else _host_signature(x) for x in inputs])
+        return tuple(map(_signature, inputs))
     except (AttributeError, TypeError, ValueError):
         return None
 
 
-def _host_signature(given: Any) -> Hashable:
-    if hasattr(given, "dtype"):
-        return _array_signature(given)
-    if isinstance(given, list):  # Which may be long, and is always converted.
-        raise TypeError
+def _signature(given: Any) -> Hashable:
+    if type(given) is np.ndarray or hasattr(type(given), "aval") or isinstance(given, np.generic):
+        return given.shape, given.dtype
     leaves, structure = jax.tree.flatten(given, is_leaf=lambda item: isinstance(item, list))
-    return structure, *map(_array_signature, leaves)
-
-
-def _array_signature(array: Any) -> Hashable:
-    if type(array) is not np.ndarray and not hasattr(array, "aval") and not isinstance(array, np.generic):
-        raise TypeError  # A warm `jit` would ignore the mask of a masked array, and refuse a series.
-    return array.shape, array.dtype
+    if leaves and leaves[0] is given:
+        # A list is always converted. A warm `jit` would ignore the mask of a masked array, and refuse a series.
+        raise TypeError
+    return structure, *map(_signature, leaves)
 
 
 def has_numpy(values: Sequence[Any]) -> bool:

@@ -76,7 +76,7 @@ class Dispatcher:
         if is_direct:
             # JAX reads NumPy's arrays in place while the program runs, and the caller may write to them after the call.
             is_kept = self.parameters.is_on_device(parameters)
-            waits = program.is_large or has_numpy(inputs if is_kept else (inputs, parameters))
+            waits = program.is_large or has_numpy(inputs if is_kept else (*inputs, *parameters.values()))
             derived = self.parameters.derived(parameters, program.recipes) if is_kept and program.recipes else ()
             arguments = parameters, program.constants, key, *inputs, *derived
             result, status = program.run_directly(arguments, has_x64, bool(derived), waits)

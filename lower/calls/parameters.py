@@ -26,6 +26,8 @@ class Parameters:
     def __init__(self, graph: Graph, options: Options) -> None:
         self._options = options
         self._nodes = {str(node.name): node for node in graph.parameter_nodes}
+        stored = {name: node.attrs["value"].value for name, node in self._nodes.items()}
+        self._signatures = {name: (x.shape, x.dtype) for name, x in stored.items() if isinstance(x, np.ndarray)}
         self._accepted: tuple[Any, ...] = [], None, None
         self._placed: dict[str, tuple[Value, Value]] = {}
         self.recipes: Recipes = weakref.WeakValueDictionary()
@@ -60,9 +62,12 @@ class Parameters:
         return to_host(value, self._nodes[name].type)
 
     def current(self, given: Mapping[str, Any]) -> dict[str, Value]:
-        """`read`, for a dict that seldom changes: its values are checked and copied to the device once."""
+        """`read`, for a dict that seldom changes: its values are checked and copied to the device once.
+
+        What this gave last may be given again, and then costs nothing.
+        """
         accepted_leaves, accepted_structure, values = self._accepted
-        if given or accepted_leaves or values is None:
+        if given is not values and (given or accepted_leaves or values is None):
             given = copy.copy(given)  # In one step, since another thread may update it meanwhile.
             leaves, structure = jax.tree.flatten(given)
             if values is None or structure != accepted_structure or any(map(operator.is_not, leaves, accepted_leaves)):
@@ -102,15 +107,15 @@ class Parameters:
         """The values of all parameters, from those of the trainable ones and of any buffers."""
         if not isinstance(given, Mapping):
             raise InputError(f"expected a dict of parameters, like `f.parameters`, got {brief(given)}")
-        values = {}
-        for name, value in dict(given).items():
-            if (node := self._nodes.get(name)) is None:
-                raise InputError(f"there is no parameter {name!r}{suggest(name, self._nodes)}")
-            stored = node.attrs["value"].value
-            fits = isinstance(value, jax.Array) and isinstance(stored, np.ndarray) and value.dtype == stored.dtype
-            if not fits or value.shape != stored.shape:
-                value, _ = read_value(value, node.type, f"parameter {name!r}", jnp)
-            values[name] = value
+        values = dict(given)
+        for name, value in values.items():
+            is_array = type(value) is np.ndarray or isinstance(value, jax.Array)
+            if not is_array or (value.shape, value.dtype) != self._signatures.get(name):
+                if name not in self._nodes:
+                    raise InputError(f"there is no parameter {name!r}{suggest(name, self._nodes)}")
+                values[name], _ = read_value(value, self._nodes[name].type, f"parameter {name!r}", jnp)
+        if len(values) == len(self._nodes):
+            return values
         for name, node in self._nodes.items():
             if name not in values:
                 if node.attrs["trainable"]:

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 
 from ir.core.graph import Graph
 from ir.core.node import Node
@@ -69,9 +68,7 @@ class Specialized:
             if widens and self._has_wide_result:
                 result = map_arrays(x64.keep_whole, result)
             if waits:
-                for array in jax.tree.leaves((result, status)):
-                    if type(array) is not np.ndarray:
-                        wait_for(array)
+                map_arrays(wait_for, result if status is None else (result, status))
         except (jax.errors.JaxRuntimeError, ValueError) as error:
             if not _OUT_OF_MEMORY.search(str(error)):
                 raise

@@ -14,6 +14,8 @@ _let_others_run = getattr(os, "sched_yield", lambda: None)  # XLA's thread may b
 
 def wait_for(array: Array) -> None:
     """A thread that blocks takes longer to wake than a small program takes to run, so this first polls for a moment."""
+    if type(array) is np.ndarray:
+        return
     if not array.is_ready():
         deadline = perf_counter() + _POLLING_SECONDS
         while not array.is_ready() and perf_counter() < deadline:

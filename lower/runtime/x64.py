@@ -68,7 +68,7 @@ def keep_whole(array: Array) -> Array:
     """With x64 off, JAX would cut a 64-bit array of its own at the next operation."""
     if array.dtype.itemsize < 8 or isinstance(array, np.ndarray):
         return array
-    if not (array.is_fully_addressable or array.is_fully_replicated):
+    if not (array.is_fully_replicated or array.is_fully_addressable):
         raise UnsupportedError(f"a {array.dtype} result spans processes, and JAX would cut it; enable x64 in each")
     return fetch(array)
 

@@ -142,9 +142,7 @@ class JaxBackend(Backend):
         return self.scalar if x64.is_enabled() else f32
 
     def convert(self, value: Any, scalar: ScalarType) -> Array:
-        if type(value) is np.ndarray:
-            return super().convert(value, scalar)
-        if isinstance(value, jax.Array) and value.dtype == scalar.dtype:
+        if (type(value) is np.ndarray or isinstance(value, jax.Array)) and value.dtype == scalar.dtype:
             return value
         if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
             return super().convert(value, scalar)

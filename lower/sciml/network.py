@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 import importlib
 import operator
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -38,8 +38,15 @@ from lower.sciml.evaluation import gather
 
 _MAX_VARIANTS = 8
 
-_Variant = tuple[Dispatcher, dict[str, Array]]
-"""What serves a call, and the arrays by their names in its graphs."""
+
+@dataclass(slots=True)
+class _Call:
+    """What served a call whose arrays cannot change. It serves the next with the same settings and arrays."""
+
+    settings: tuple[Plan, bool, ScalarType]
+    given: list[Array]
+    dispatcher: Dispatcher
+    by_name: dict[str, Array]
 
 
 class Network(Function):
@@ -71,7 +78,7 @@ class Network(Function):
         self._variants: Recent[Dispatcher] = Recent(_MAX_VARIANTS)
         """The records and `training` may be edited, and a transform chooses the float type. Each has its programs."""
         self._warm_shapes: set[tuple[Shape, ...]] = set()
-        self._last: tuple[object, list[Array], _Variant] | None = None
+        self._last: _Call | None = None
         self._current()  # Refuses options that do not suit the network.
 
     @property
@@ -81,22 +88,32 @@ class Network(Function):
 
     def __call__(self, /, *inputs: Value, **named: Value) -> Value:
         """Gives the output, or a tuple if there are several. `key=` seeds dropout, and is fresh by default."""
-        return self.apply(self.parameters, *inputs, **named)
+        return self._run(self.parameters, inputs, named)
 
     def apply(self, parameters: Arrays, /, *inputs: Value, **named: Value) -> Value:
         """Runs the network with other values for `parameters`."""
         if parameters is not self.parameters:
             self._require_all(parameters)
+        return self._run(parameters, inputs, named)
+
+    def _run(self, parameters: Arrays, inputs: Sequence[Value], named: dict[str, Value]) -> Value:
         plan, scalar, is_direct = prepare(self.model).plan, self._backend.scalar, x64.is_direct_call()
         arrays = gather(plan, parameters, self.model)
         if not is_direct:
             scalar = self._backend.traced_scalar([*inputs, *named.values()], arrays) or scalar
-        repeated = self._repeated(plan, arrays, scalar)
-        dispatcher, by_name = repeated or self._variant(plan, arrays, scalar)
-        given, key = dispatcher.ordered(inputs, named)
-        values = [self._backend.read(x, scalar, plan, name) for x, name in zip(given, plan.input_names, strict=True)]
-        is_own = repeated is not None or parameters is self.parameters
-        result = dispatcher.run(by_name, is_own, values, {} if key is None else {"key": key})
+        last = self._last
+        if last and last.settings == (plan, self.training, scalar) and all(map(operator.is_, arrays, last.given)):
+            # An optimiser's arrays are new at each step, so they go to the device only when they come a second time.
+            dispatcher, is_own = last.dispatcher, True
+            by_name = last.by_name = dispatcher.parameters.current(last.by_name)
+        else:
+            dispatcher, by_name = self._variant(plan, arrays, scalar)
+            is_own = parameters is self.parameters
+        if named or len(inputs) != len(plan.input_names):
+            inputs, key = dispatcher.ordered(inputs, named)
+            named = {"key": key}
+        values = [self._backend.read(x, scalar, plan, plan.input_names[i]) for i, x in enumerate(inputs)]
+        result = dispatcher.run(by_name, is_own, values, named)
         return map_arrays(np.array, result) if is_direct else result
 
     def graph(self, /, *shapes: Iterable[Dim] | ArrayType, **named: Iterable[Dim] | ArrayType) -> Graph:
@@ -145,27 +162,22 @@ class Network(Function):
         network = self if parameters is None else self.with_parameters(parameters)
         hdf5_files.write_parameters(path, self.model.nn_model_id, self._with_buffers(self._checked(network.parameters)))
 
-    def _repeated(self, plan: Plan, given: list[Array], scalar: ScalarType) -> _Variant | None:
-        """Gives what served the last call, if that had the same settings and the same unchanging arrays."""
-        last = self._last
-        if last is None or last[0] != (plan, self.training, scalar) or any(map(operator.is_not, given, last[1])):
-            return None
-        return last[2]
-
-    def _variant(self, plan: Plan, given: list[Array], scalar: ScalarType) -> _Variant:
+    def _variant(self, plan: Plan, given: list[Array], scalar: ScalarType) -> tuple[Dispatcher, dict[str, Array]]:
+        """Gives what serves a call, and the arrays by their names in its graphs."""
         settings = plan, self.training, scalar
         arrays = self._backend.read_arrays(given, scalar, plan)
         variant = *settings, *[None if array is None else array.shape for array in arrays]
-        present = {key: array for key, array in zip(plan.array_keys, arrays, strict=True) if array is not None}
+        pairs = zip(plan.array_keys, arrays, strict=True)
+        by_name = {f"{layer}.{name}": array for (layer, name), array in pairs if array is not None}
         if (dispatcher := self._variants.get(variant)) is None:
             stored: dict[str, dict[str, Array]] = {}
-            for (layer, name), array in present.items():
-                stored.setdefault(layer, {})[name] = np.zeros(array.shape) if is_traced(array) else array
+            for (layer, name), array in zip(plan.array_keys, arrays, strict=True):
+                if array is not None:
+                    stored.setdefault(layer, {})[name] = np.zeros(array.shape) if is_traced(array) else array
             model = NetworkModel(plan, plan.keywords, stored, {}, scalar, self.training, self._shapes)
             dispatcher = self._variants.add(variant, Dispatcher(model, self._options, self._warm_shapes))
-        by_name = {".".join(key): array for key, array in present.items()}
-        if all(map(is_frozen, given)) and not any(map(is_traced, arrays)):
-            self._last = settings, given, (dispatcher, by_name)
+        if all(map(is_frozen, given)) and (x64.is_direct_call() or not any(map(is_traced, arrays))):
+            self._last = _Call(settings, given, dispatcher, by_name)
         return dispatcher, by_name
 
     def _current(self) -> tuple[Dispatcher, Mapping[str, Array]]:

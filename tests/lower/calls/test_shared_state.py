@@ -41,7 +41,7 @@ def test_a_read_only_view_as_a_parameter_follows_its_base():
 
 def test_a_call_sees_old_or_new_parameters_but_no_mix(monkeypatch):
     f = lower.compile(ir.trace(lambda: ops.parameter("a", np.float32(0)) + ops.parameter("b", np.float32(0))))
-    f.parameters.update(a=np.array(1, np.float32), b=np.array(1, np.float32))
+    f.parameters.update(a=np.array(1.0), b=np.array(1.0))  # Of another type, so each call converts them.
     read_value = parameters.read_value
 
     def with_another_threads_update(*arguments):

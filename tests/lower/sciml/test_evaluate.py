@@ -102,6 +102,7 @@ def test_transforms_keep_the_traced_type(on_node):
     with jax.enable_x64(True):
         for dtype in (np.float32, np.float64, jnp.bfloat16):
             assert jax.eval_shape(lambda x: loss(ARRAYS, x), X.astype(dtype)).dtype == dtype
+    np.testing.assert_allclose(jax.jit(lambda x: loss(ARRAYS, list(x)))(X), loss(ARRAYS, X), rtol=1e-5)
     with pytest.raises(ValueError, match="use JaxBackend"):
         jax.jit(lambda x: sciml.evaluate(perceptron(), ARRAYS, [x], NUMPY))(X)
 
