@@ -1,7 +1,6 @@
 """The reference interpreter: the walk with NumPy. It needs no compilation, and also folds constants."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -105,6 +104,7 @@ def interpret(
     try:
         arrays = map_arrays(np.asarray, tuple(values))
         if Effect.SIZES in graph.effects:
+            require_within_limits(graph, "specialize")
             make_room_to_recurse(graph)
             run = _InterpretedStages(walk_type, graph, on_node and observe)
             return _detach(*run.run(graph, list(zip(arrays, types, strict=True)), threefry.as_key(key)))
@@ -121,11 +121,10 @@ def interpret(
         raise UnsupportedError(f"{graph.describe()} nests its subgraphs too deeply; inline some calls") from None
 
 
-@dataclass
 class _InterpretedStages(StagedRun):
-    walk_type: type[NumpyWalk]
-    root: Graph
-    observe: Callable[[Node, Type, Value], Value] | None
+    def __init__(self, walk_type: type[NumpyWalk], root: Graph, observe: Callable[..., Value] | None) -> None:
+        super().__init__({})
+        self.walk_type, self.root, self.observe = walk_type, root, observe
 
     def run_stage(self, stage: Stage, inputs: Sequence[Typed], bindings: Bindings, key: Any) -> Typed:
         graph, originals = stage.specialized([of for _, of in inputs], bindings)

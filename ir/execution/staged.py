@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -26,7 +25,9 @@ Bindings = Mapping[str, Dim]
 class StagedRun:
     """One run of a graph. Values are those that the engine's rules work on."""
 
-    stages_of: Callable[[Graph], list[Stage]] = staticmethod(functools.lru_cache(8)(cut))
+    def __init__(self, stages: dict[Graph, list[Stage]]) -> None:
+        """`stages` keeps the cuts of the graphs, and may serve many runs."""
+        self._stages = stages
 
     def run_stage(self, stage: Stage, inputs: Sequence[Typed], bindings: Bindings, key: Any) -> Typed:
         """Runs `stage.specialized(types, bindings)`."""
@@ -45,7 +46,9 @@ class StagedRun:
         own = set(input_bindings(graph, [node.type for node in graph.inputs]))
         values = {node: self.observed(node, each) for node, each in zip(graph.inputs, inputs, strict=True)}
         left: list[Typed] = []
-        for stage in self.stages_of(graph):
+        if graph not in self._stages:
+            self._stages[graph] = cut(graph)
+        for stage in self._stages[graph]:
             for name, earlier in stage.aliases.items():
                 _name_size(name, size(bindings[earlier]), stage.nodes[0], bindings, own)
             given = [*(values[node] for node in stage.inputs), *left]

@@ -28,6 +28,8 @@ class Instance:
     static: Static = field(default_factory=dict)
     present: Callable[[Value], Value] | None = None
     """Gives the graph's result in the layout that the model's users expect."""
+    refine: Callable[[Graph], Graph] = lambda graph: graph
+    """For a graph with sizes from data: what the format does to each stage, once all its sizes are known."""
 
 
 class Model:

@@ -12,7 +12,7 @@ from ir.execution.walk import Walk
 from ir.ops.common import broadcast_leaf, broadcast_type, common_scalar
 from ir.types import ArrayType, Dim, Shape, Type, format_shape, is_size
 from ir.types.dimensions import broadcast, merge, normalize_axes, normalize_axis, shapes_agree, total
-from ir.types.formulas import maximum, minimum
+from ir.types.formulas import Formula, maximum, minimum
 from ir.values import Value, map_arrays
 
 SliceElement = int | slice | EllipsisType | None
@@ -54,21 +54,25 @@ def takes_all(element: slice) -> bool:
 
 
 def sliced_range(dim: Any, element: slice) -> tuple[Any, Any]:
-    """Gives the first index and the count, clamped as `slice.indices` does, for sizes that may be open."""
+    """Gives the first index and the count, for sizes that may be open. With a count of 0 the index means nothing."""
     step = element.step or 1
     low, high = (0, dim) if step > 0 else (-1, dim - 1)
 
-    def clamped(given: Any, default: Any) -> Any:
+    def from_front(given: Any, default: Any) -> Any:
         if given is None:
             return default
         if isinstance(given, int) and abs(given) >= _PAST_ALL and not isinstance(dim, int):
             return high if given > 0 else low
-        from_front, from_end = minimum(maximum(given, 0), high), maximum(minimum(given, -1) + dim, low)
-        is_negative = minimum(maximum(-given, 0), 1)
-        return from_front if is_negative == 0 else from_end * is_negative + from_front * (1 - is_negative)
+        if step > 0 and isinstance(given, Formula) and given - dim in (-1, -2):  # If negative, it is before the start.
+            return given
+        return given + dim * minimum(maximum(-given, 0), 1)
 
-    first = clamped(element.start, low if step > 0 else high)
-    span = (clamped(element.stop, high if step > 0 else low) - first) * (1 if step > 0 else -1)
+    if step > 0:
+        first = maximum(from_front(element.start, low), low)
+        span = minimum(from_front(element.stop, high), high) - first
+    else:
+        first = minimum(from_front(element.start, high), high)
+        span = first - maximum(from_front(element.stop, low), low)
     return first, (maximum(span, 0) + abs(step) - 1) // abs(step)
 
 

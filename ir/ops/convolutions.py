@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ir.core.node import Node
-from ir.core.registry.signature import Ints, composite, primitive
+from ir.core.registry.signature import Amounts, Ints, composite, primitive
 from ir.core.registry.traits import Trait
 from ir.errors import GraphError
 from ir.execution.walk import Walk
@@ -53,8 +53,8 @@ def conv(
     bias: ArrayType | None = None,
     *,
     stride: Ints = (1,),
-    pad_low: Ints = (0,),
-    pad_high: Ints = (0,),
+    pad_low: Amounts = (0,),
+    pad_high: Amounts = (0,),
     dilation: Ints = (1,),
     groups: int = 1,
 ) -> Type:
@@ -106,8 +106,8 @@ def conv_transpose(
     bias: ArrayType | None = None,
     *,
     stride: Ints = (1,),
-    pad_low: Ints = (0,),
-    pad_high: Ints = (0,),
+    pad_low: Amounts = (0,),
+    pad_high: Amounts = (0,),
     dilation: Ints = (1,),
     groups: int = 1,
     output_padding: Ints = (0,),

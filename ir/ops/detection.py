@@ -76,7 +76,7 @@ def _suppress(low: Node, high: Node, alive: Node, overlap: Node, max_count: int 
     def step(state: Node) -> tuple[Node, Node, Node]:
         alive, kept, taken = state
         best = alive.cast(i32).argmax(0)
-        is_best = graph.arange(alive.shape[0], best.scalar).is_equal(best)
+        is_best = graph.arange(alive.shape[0], best.scalar).equal(best)
         sides = high.minimum(high.gather(best, 1)[:, None]) - low.maximum(low.gather(best, 1)[:, None])
         shared = sides.maximum(0).prod([0])
         is_covered = shared / (areas + areas.gather(best) - shared) > overlap

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ir.core.registry.signature import primitive
+from ir.core.registry.signature import Amount, primitive
 from ir.core.registry.traits import Trait
 from ir.errors import GraphError
 from ir.execution.walk import Walk
@@ -28,14 +28,14 @@ bitcast.rule("any")(lambda walk, a, *, scalar_type: a.view(scalar_type.dtype))
 
 
 @primitive("TopIndices")
-def top_indices(a: ArrayType, *, k: int, largest: bool = True) -> Type:
+def top_indices(a: ArrayType, *, k: Amount, largest: bool = True) -> Type:
     """The positions, as `i32`, of the `k` largest or smallest elements along the last axis, best first.
 
     Of equal elements the earlier comes first. NaN is larger than all else, and -0 equals 0.
     """
     require_kind(a, ANY, max_bits=64)
     require_rank(a, 1)
-    if k < 0 or (is_size(a.shape[-1]) and k > a.shape[-1]):
+    if is_size(k) and (k < 0 or (is_size(a.shape[-1]) and k > a.shape[-1])):
         raise GraphError(f"k must be from 0 to the size of the last axis of {a}, got {k}")
     return ArrayType((*a.shape[:-1], k), i32)
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from ir.core.node import Node
 from ir.core.registry.op import Op
-from ir.core.registry.signature import Ints, composite, primitive
+from ir.core.registry.signature import Amounts, Ints, composite, primitive
 from ir.core.registry.traits import Trait
 from ir.errors import GraphError
 from ir.ops.common import FLOATS, NUMBERS, Kinds, require_kind, require_rank
@@ -42,8 +42,8 @@ def max_pool(
     *,
     window: Ints,
     stride: Ints | None = None,
-    pad_low: Ints = (0,),
-    pad_high: Ints = (0,),
+    pad_low: Amounts = (0,),
+    pad_high: Amounts = (0,),
     dilation: Ints = (1,),
     ceil_mode: bool = False,
 ) -> Type:
@@ -63,8 +63,8 @@ def avg_pool(
     *,
     window: Ints,
     stride: Ints | None = None,
-    pad_low: Ints = (0,),
-    pad_high: Ints = (0,),
+    pad_low: Amounts = (0,),
+    pad_high: Amounts = (0,),
     dilation: Ints = (1,),
     ceil_mode: bool = False,
     count_padding: bool = False,
@@ -109,8 +109,8 @@ def lp_pool(
     p: float,
     window: Ints,
     stride: Ints | None = None,
-    pad_low: Ints = (0,),
-    pad_high: Ints = (0,),
+    pad_low: Amounts = (0,),
+    pad_high: Amounts = (0,),
     dilation: Ints = (1,),
     ceil_mode: bool = False,
     absolute: bool = True,

@@ -32,6 +32,17 @@ to_size.count = lambda count: (count, ())
 to_size.finish = lambda _, count, *, size: count.graph.zeros(bit[size, 0])
 
 
+@counting("NameSize")
+def name_size(a: ArrayType, *, axis: int, size: Length = None) -> Type:
+    """The operand, with a name for an unknown dimension, such as one that leaves a branch in which it came from data."""
+    axis = normalize_axis(axis, a.rank)
+    return a.with_shape((*a.shape[:axis], size, *a.shape[axis + 1 :]))
+
+
+name_size.count = lambda a, *, axis: (a.graph.from_size(a.shape[axis], place_type(a.shape)), ())
+name_size.finish = lambda _, a, *, axis, size: a
+
+
 def set_places(mask: Node) -> tuple[Node, Node]:
     """Gives the number of 1s, and their places in the flattened mask, in order and followed by others."""
     flat, scalar = mask.flatten(), place_type(mask.shape)
@@ -69,7 +80,7 @@ def _nonzero(places: Node, a: Node, *, scalar_type: ScalarType, size: int) -> No
     return a.graph.stack(coordinates_of(places[:size], a.shape), [len(a.shape)]).cast(scalar_type)
 
 
-nonzero.count = lambda a, **_: set_places(a if a.scalar is bit else a.is_not_equal(0))
+nonzero.count = lambda a, **_: set_places(a if a.scalar is bit else a.not_equal(0))
 nonzero.finish = _nonzero
 
 
@@ -135,7 +146,7 @@ def _masked_set(a: Node, mask: Node, values: Node, *, axis: int) -> Node:
     if rows != 1:
         ones = flat.cast(place_type(mask.shape))
         message = f"there are values for {rows} places, and the mask has another number of 1s"
-        values = a.graph.assert_(message, ones.sum().is_equal(rows), values)
+        values = a.graph.assert_(message, ones.sum().equal(rows), values)
         if rows == 0:
             return a
         values = values.gather((ones.cum_sum(0) - 1).maximum(0).minimum(rows - 1), -after - 1)  # type: ignore[operator]
@@ -196,7 +207,7 @@ def _runs(a: Node, *, axis: int | None, **_: Any) -> tuple[Node, tuple[Node, Nod
     )[0]
     ordered = columns.gather(order, 1)
     before, after = ordered[:, :-1], ordered[:, 1:]
-    differs = before.is_not_equal(after)
+    differs = before.not_equal(after)
     if a.scalar.is_float:
         differs &= ~(before.is_nan() & after.is_nan())
     is_first = graph.concatenate([graph.ones(bit[1]), differs.any([0])], 0)[:length]

@@ -24,6 +24,10 @@ def narrow(graph: Graph) -> Graph:
     return copy_with(graph, _narrowed)
 
 
+def narrow_type(of: Type) -> Type:
+    return of.map(lambda dim: dim, lambda scalar: _NARROWER.get(scalar, scalar))
+
+
 def _narrowed(copy: Copy, node: Node) -> Node:
     try:
         wanted = _narrow_attribute(node.type, copy.subgraphs)
@@ -60,7 +64,7 @@ def _narrow_attribute(value: Any, graphs: Mapping[Graph, Graph]) -> Any:
     if isinstance(value, ScalarType):
         return _NARROWER.get(value, value)
     if isinstance(value, Type):
-        return value.map(lambda dim: dim, lambda scalar: _NARROWER.get(scalar, scalar))
+        return narrow_type(value)
     if isinstance(value, TypedValue):
         return store_value(value, _narrow_attribute(value.type, graphs), "its value")
     return graphs[value] if isinstance(value, Graph) else value

@@ -59,7 +59,7 @@ class Stage:
         for node, of in zip(self.inputs, types, strict=False):
             copy[node] = graph.input(of)
         left = [graph.input(of) for of in types[len(self.inputs) :]]
-        for _ in range(self.draws_before if Effect.RANDOM in self.graph.effects else 0):
+        for _ in range(self.draws_before if self.draws_after > self.draws_before else 0):
             graph.random(bit[0])  # A draw's key goes by the number of draws before it.
         for node in self._stored():
             copy.add(node)
@@ -78,11 +78,11 @@ class Stage:
 
     @property
     def computed(self) -> list[Node]:
-        return [self.resumed, *self.nodes] if self.resumed else self.nodes
+        return [self.resumed, *self.nodes] if self.resumed is not None else self.nodes
 
     @property
     def read(self) -> list[Node]:
-        users = [*self.computed, *([self.counter] if self.counter else [])]
+        users = [*self.computed, *([self.counter] if self.counter is not None else [])]
         return list(dict.fromkeys(operand for node in users for operand in node.operands))
 
     def _stored(self) -> list[Node]:

@@ -321,7 +321,16 @@ def _extreme(kind: str, sizes: Iterable[Any]) -> Any:
             pending += [coefficient * each + others for each in atom.arguments]
         else:
             kept.append(size)
-    return kept[0] if len(kept) == 1 else _atom(kind, kept)
+    return _turned(kept[0]) if len(kept) == 1 else _atom(kind, kept)
+
+
+def _turned(size: Any) -> Any:
+    """Writes `n - max(n-3, 0)` as `min(n, 3)`."""
+    nested = [each for each in _linear_atoms(size) if each[1].kind in EXTREMES]
+    if len(nested) != 1 or nested[0][0] > 0:
+        return size
+    coefficient, atom, others = nested[0]
+    return _atom("min" if atom.kind == "max" else "max", [coefficient * each + others for each in atom.arguments])
 
 
 def minimum(*sizes: Any) -> Any:

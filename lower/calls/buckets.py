@@ -9,7 +9,9 @@ import numpy as np
 
 from ir.errors import GraphError, InputError, UnsupportedError, brief, suggest
 from ir.formats.models import Model
-from ir.types import ArrayType, Dim, Shape, Type
+from ir.passes.masks import without_masked_reads
+from ir.passes.specialize import require_one_program
+from ir.types import ArrayType, Dim, Shape, Type, is_size
 from ir.types.dimensions import bind, dimension_names, dims_of, shapes_agree, size, substitute
 from ir.values import Array, Value, build_value, leaves_of, map_arrays
 from ir.values.host import from_host, is_traced, read_value, to_host
@@ -42,8 +44,9 @@ class Buckets:
                 raise InputError(f"buckets: no input has a dimension named {brief(name)}{suggest(name, names)}")
         self.sizes = {name: _as_sizes(given, f"buckets[{name!r}]") for name, given in sizes.items()}
         self._output = model.output_type()
+        require_one_program(without_masked_reads(model.outline), "buckets", "leave them out")
         for leaf in self._output.leaves():
-            if None in leaf.shape:
+            if not all(is_size(dim) or dim in names for dim in leaf.shape):
                 raise UnsupportedError(f"buckets: the result holds {leaf}, so it is not known where to trim it")
         for label in pad_values if isinstance(pad_values, Mapping) else ():
             if label not in labels:

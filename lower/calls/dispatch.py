@@ -11,20 +11,23 @@ import jax.numpy as jnp
 
 from ir.core.graph import Graph
 from ir.core.node import Node
+from ir.core.registry.operation import Effect
 from ir.errors import InputError, UnsupportedError, brief, suggest
 from ir.execution.arguments import read_inputs
 from ir.formats.models import Model, Static
-from ir.passes.narrowing import narrow
+from ir.passes.masks import without_masked_reads
+from ir.passes.narrowing import narrow, narrow_type
 from ir.types import Shape, Type
 from ir.values import Array, Value
 from ir.values.host import to_host
-from lower.calls.arguments import has_numpy, read_key, signature
+from lower.calls.arguments import read_key, signature
 from lower.calls.buckets import Buckets, foreseen, require_bucketed
 from lower.calls.executables import Executable
 from lower.calls.options import Options
 from lower.calls.parameters import Parameters
 from lower.calls.programs import Specialized, first_wide_node
 from lower.calls.recent import Recent
+from lower.calls.stages import Staged, StagePrograms
 from lower.runtime import status as statuses
 from lower.runtime import x64
 from lower.runtime.sharding import Sharding
@@ -50,15 +53,17 @@ class Dispatcher:
         if options.sharding is not None:
             options.sharding.check(model.outline)
         self.parameters = Parameters(self.outline, options)
-        self._programs: Recent[Specialized] = Recent(MAX_SIGNATURES)
+        self._programs: Recent[Specialized | Staged] = Recent(MAX_SIGNATURES)
         """By types, by types with static values, and by the signature of arrays that need no checks or conversion."""
         self._warm_shapes = set() if warm_shapes is None else warm_shapes
-        self._warm: dict[tuple[Type, ...], Specialized] = {}
+        self._warm: dict[tuple[Type, ...], Specialized | Staged] = {}
+        self._stage_programs = StagePrograms(options, self.checks, self.parameters)
+        self._last_graph: tuple[Graph | None, Graph] = None, self.outline
 
     def run(self, given: Mapping[str, Value], is_own: bool, inputs: Sequence[Value], named: dict[str, Value]) -> Value:
         """`is_own` says that the given parameters are a function's own, which seldom change."""
-        is_direct, has_x64 = x64.is_direct_call(), x64.is_enabled()
-        if not is_direct and not has_x64 and not self.model.needs_sizes:
+        is_direct = x64.is_direct_call()
+        if not is_direct and not x64.is_enabled() and not self.model.needs_sizes:
             _refuse_if_cut(self._wide_node)  # Before an input is converted to a type that JAX would cut.
         key = None
         if named or len(inputs) != len(self._names):
@@ -72,16 +77,7 @@ class Dispatcher:
             _refuse_built_in(given, program.instance.static)
         parameters = self.parameters.current(given) if is_own else self.parameters.read(given)
         key = read_key(key, is_direct) if program.is_random else None
-
-        if is_direct:
-            # JAX reads NumPy's arrays in place while the program runs, and the caller may write to them after the call.
-            is_kept = self.parameters.is_on_device(parameters)
-            waits = program.is_large or has_numpy(inputs if is_kept else (*inputs, *parameters.values()))
-            derived = self.parameters.derived(parameters, program.recipes) if is_kept and program.recipes else ()
-            arguments = parameters, program.constants, key, *inputs, *derived
-            result, status = program.run_directly(arguments, has_x64, bool(derived), waits)
-        else:
-            result, status = program.program.jitted(parameters, program.constants, key, inputs)
+        result, status = program.run(self.parameters, parameters, key, inputs, is_direct)
         result = to_host(result, program.output_type)
         if self._buckets is not None:
             result = self._buckets.trim(result, true_sizes)
@@ -123,14 +119,16 @@ class Dispatcher:
         return other
 
     def _ahead_of_time(
-        self, given: Mapping[str, Value], program: Specialized
+        self, given: Mapping[str, Value], program: Specialized | Staged
     ) -> AbstractContextManager[tuple[Executable, tuple[Value, ...]]]:
+        if isinstance(program, Staged):
+            program.refuse_ahead_of_time()
         parameters = self.parameters.current(given)
         is_kept = self.parameters.is_on_device(parameters)
         derived = self.parameters.derived(parameters, program.recipes) if is_kept else []
         return program.ahead_of_time(parameters, derived)
 
-    def _prepare(self, inputs: Sequence[Value]) -> tuple[Specialized, tuple[Value, ...]]:
+    def _prepare(self, inputs: Sequence[Value]) -> tuple[Specialized | Staged, tuple[Value, ...]]:
         """Checks and converts the inputs, and finds or makes their program."""
         if self.model.is_general:
             values, types = read_inputs(self.model.outline, inputs, jnp)
@@ -145,12 +143,12 @@ class Dispatcher:
             self._programs.add(given, program)
         return program, converted
 
-    def _allowed(self, inputs: Sequence[Value], types: tuple[Type, ...]) -> Specialized:
+    def _allowed(self, inputs: Sequence[Value], types: tuple[Type, ...]) -> Specialized | Staged:
         if self.options.strict and _shapes(types) not in self._warm_shapes:
             require_bucketed(self.model, self._buckets, types)
         return self._find(inputs, types)
 
-    def _find(self, inputs: Sequence[Value | Type], types: tuple[Type, ...]) -> Specialized:
+    def _find(self, inputs: Sequence[Value | Type], types: tuple[Type, ...]) -> Specialized | Staged:
         """Which inputs are static is itself found for each list of types, by making a program."""
         program = self._warm.get(types) or self._programs.get(types)
         static = {} if program is None else program.instance.static
@@ -162,17 +160,28 @@ class Dispatcher:
                 self._programs.add((types, values), program)
         return program
 
-    def _specialize(self, inputs: Sequence[Value | Type], types: Sequence[Type], static: Static) -> Specialized:
+    def _specialize(
+        self, inputs: Sequence[Value | Type], types: Sequence[Type], static: Static
+    ) -> Specialized | Staged:
         for each in types:
             if not each.is_concrete:
                 raise InputError(f"expected sizes for all dimensions of {each}")
         instance = self.model.instance(inputs, types, static)
-        if self.options.x32 and not self.model.is_general:
-            instance = replace(instance, graph=narrow(instance.graph))
+        instance = replace(instance, graph=self._callable(instance.graph))
         positions = [position for position, name in enumerate(self._names) if name not in instance.static]
+        if Effect.SIZES in instance.graph.effects:
+            own = [types[each] for each in positions]
+            return Staged(instance, list(map(narrow_type, own)) if self.options.x32 else own, self._stage_programs)
         donated = tuple(new for new, old in enumerate(positions) if old in self._donated)
         options = replace(self.options, donate=donated, sharding=self._sharding_of(instance.graph, positions))
         return Specialized(instance, [types[each] for each in positions], options, self.checks, self.parameters)
+
+    def _callable(self, graph: Graph) -> Graph:
+        """The last answer is kept, so that the signatures of one graph find the same stages."""
+        if (last := self._last_graph)[0] is not graph:
+            narrowed = narrow(graph) if self.options.x32 and not self.model.is_general else graph
+            last = self._last_graph = graph, without_masked_reads(narrowed)
+        return last[1]
 
     def _sharding_of(self, graph: Graph, positions: Sequence[int]) -> Sharding | None:
         """Restates the shardings for a graph that takes the model's inputs at these positions."""

@@ -15,7 +15,7 @@ from ir.formats.models import Instance
 from ir.passes.memory import largest_values, out_of_memory
 from ir.types import Type
 from ir.values import Array, Value, map_arrays
-from lower.calls.arguments import placeholder, read_key
+from lower.calls.arguments import has_numpy, placeholder, read_key
 from lower.calls.executables import Executable
 from lower.calls.options import Options
 from lower.calls.parameters import Parameters
@@ -56,15 +56,23 @@ class Specialized:
         """What is left for a direct call that passes the values of `recipes` after its inputs."""
         self._executables: dict[tuple[bool, bool, bool], Executable] = {}
 
-    def run_directly(
-        self, arguments: tuple[Value, ...], has_x64: bool, is_split: bool, waits: bool
+    def run(
+        self, kept: Parameters, parameters: dict[str, Value], key: Any, inputs: Sequence[Value], is_direct: bool
     ) -> tuple[Value, Array | None]:
+        """Gives the output and the status. `parameters` are the values for this call, which may be those of `kept`."""
+        if not is_direct:
+            return self.program.jitted(parameters, self.constants, key, inputs)  # type: ignore[no-any-return]
+        # JAX reads NumPy's arrays in place while the program runs, and the caller may write to them after the call.
+        is_kept = kept.is_on_device(parameters)
+        waits = self.is_large or has_numpy(inputs if is_kept else (*inputs, *parameters.values()))
+        derived = kept.derived(parameters, self.recipes) if is_kept and self.recipes else ()
+        arguments, has_x64 = (parameters, self.constants, key, *inputs, *derived), x64.is_enabled()
         if self._options.is_placed:
             arguments = x64.to_device(arguments, self._places(arguments))
         widens = not has_x64 and not self._options.x32
         try:
             with jax.enable_x64(True) if widens else _AS_IT_IS:
-                result, status = self._executable(has_x64, widens, is_split).call(*arguments)
+                result, status = self._executable(has_x64, widens, bool(derived)).call(*arguments)
             if widens and self._has_wide_result:
                 result = map_arrays(x64.keep_whole, result)
             if waits:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ir.core.copying import Copy
 from ir.core.graph import Graph
 from ir.core.origins import origin
+from ir.passes.masks import without_masked_reads
 from ir.passes.precision import to_half
 from ir.passes.quieting import without_prints
 from ir.passes.specialize import is_concrete, specialize
@@ -53,6 +54,7 @@ def _half(graph: Graph, request: Request) -> Graph:
 
 
 PROGRAM_PASSES: dict[str, Callable[[Graph, Request], Graph]] = {
+    "masks": lambda graph, request: without_masked_reads(graph),
     "specialized": _specialized,
     "optimized": _optimized,
     "exported": _exported,

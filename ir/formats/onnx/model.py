@@ -1,12 +1,10 @@
-"""An ONNX model that has been read and checked, and its graph for each input signature."""
+"""An ONNX model that has been read and checked, and its graph for all sizes or for one signature."""
 
 from __future__ import annotations
 
-import math
-from collections import ChainMap
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
@@ -17,30 +15,27 @@ from google.protobuf.message import DecodeError
 
 from ir.core.context import Context
 from ir.core.graph import Graph
-from ir.core.node import Node
-from ir.core.origins import origin
+from ir.core.registry.operation import Effect
 from ir.errors import FormatError, GraphError, InputError, UnsupportedError, brief, suggest
 from ir.formats import models
 from ir.formats.models import Instance, Static
 from ir.formats.onnx import signatures
 from ir.formats.onnx.resolution import Library, Supplied
-from ir.formats.onnx.scope import Refusals, Scope
+from ir.formats.onnx.scope import Refusals
 from ir.formats.onnx.structure import Body, Opsets, read_function, read_graph, read_opsets, require_closed
 from ir.formats.onnx.survey import require_few_nodes, survey
 from ir.formats.onnx.tensors import SCALARS
-from ir.formats.onnx.values import NeedsValues, Tensor, Unknown, Value, layout_of, map_tensors, pack, tensors_of, unpack
+from ir.formats.onnx.translation import Translation, type_of
+from ir.formats.onnx.values import tensors_of
 from ir.formats.onnx.weights import Weight, find_weights, gather_stored
 from ir.formats.storage import FilePath, Source, read_file
-from ir.passes.extent import require_within_limits
+from ir.passes.masks import without_masked_reads
+from ir.passes.specialize import input_bindings, specialize
 from ir.rewrite.optimizer import simplify
 from ir.rewrite.patterns.fusions import FUSIONS
 from ir.types import TupleType, Type, f64, is_size, named_tuple_type
-from ir.types.dimensions import dimension_names
+from ir.types.dimensions import dimension_names, element_count
 from ir.values.host import store_value
-
-MAX_SIGNATURE_ELEMENTS = 1024
-"""A larger input joins the signature only if the user says so, since each new value means a compilation."""
-
 
 _ABSENT = named_tuple_type({"absent": TupleType(())})
 """In a signature, this tells an empty optional from an empty sequence. A graph takes both as `()`."""
@@ -63,7 +58,8 @@ class Model(models.Model):
         types = {name: signatures.declared_type(declared[name]) for name in self.body.inputs}
         for name, of in types.items():
             graph.input(of or SCALARS.get(declared[name].tensor_type.elem_type, f64), name)
-        self._stored_values(graph, {})
+        self._translation = Translation(self.name, self.body, self.opsets, self.library, self.weights)
+        self._translation.stored_values(graph, {})
         self.undeclared = [name for name, of in types.items() if of is None]
         super().__init__(graph.set_output_node(()).finalize().set_as_main())
 
@@ -72,25 +68,30 @@ class Model(models.Model):
 
     def types(self, inputs: Sequence[Any], xp: ModuleType = np) -> list[Type]:
         return [
-            _ABSENT if layout is None else _as_type(layout) for layout in self._layouts(self._named(inputs)).values()
+            _ABSENT if layout is None else type_of(layout) for layout in self._layouts(self._named(inputs)).values()
         ]
 
     def graph_for(self, types: Sequence[Any]) -> Graph:
-        """Takes values too, which a static input must be."""
-        return self.translate(self._named(types)).graph
+        """Takes values too, which a static input must be. Unknown dimensions get names."""
+        given = signatures.with_names(self._named(types))
+        layouts = self._layouts(given)
+        valueless = [name for name, each in given.items() if isinstance(each, Type)]
+        if (general := self._general_for(layouts)) is not None and (sized := _specialized(general.graph, layouts)):
+            return _fused(sized)
+        return _fused(self._translation.run(given, layouts, self.static, valueless).graph)
 
     def declared_graph(self) -> Graph:
-        for node in self.outline.inputs:
-            if node.name in self.undeclared or not node.type.is_concrete:
-                raise InputError(
-                    f"{self.name}: the input {node.name!r} has no fixed shape, and an ONNX model has a graph only for"
-                    " fixed ones; give them to lower.onnx.load(path).graph(...), to lower.export with signatures=,"
-                    " or to a command with --shape"
-                )
+        for name in self.undeclared:
+            raise InputError(
+                f"{self.name} declares no array shape for the input {name!r}; give the shapes to"
+                " lower.onnx.load(path).graph(...), to lower.export with signatures=, or to a command with --shape"
+            )
         return super().declared_graph()
 
     def output_type(self) -> Type:
-        """An output's dimension that no input names is unknown: it may be a padded one under another name."""
+        """A file may declare what it likes. That counts only without a graph for all sizes, and each result is checked."""
+        if self._general is not None:
+            return self._general.graph.get_output_node().type
         outputs, names = {}, dimension_names([node.type for node in self.outline.inputs])
         for name in self.body.outputs:
             declared = self.body.declared.get(name)
@@ -120,50 +121,38 @@ class Model(models.Model):
         return {name: signatures.layout_for(given[name], self.body.declared[name], f"input {name!r}") for name in given}
 
     def translate(self, given: Mapping[str, Any], static: Static | None = None) -> Instance:
-        """Starts again whenever a node turns out to need the value of an input or of a buffer."""
-        layouts, known = self._layouts(given), {**self.static, **(static or {})}
-        while True:
-            try:
-                return self._attempt(given, layouts, known)
-            except NeedsValues as needs:
-                known |= {each.name: f"{needs.__notes__[0]} needs {needs.reason}" for each in needs.unknowns}
-            except Refusals as refusals:
-                raise Refusals(refusals.problems, self.name) from None
-            except GraphError as error:
-                shown = ", ".join(f"{name}: {layout}" for name, layout in layouts.items())
-                raise InputError(f"{self.name} with the inputs ({shown}): {error}") from error.__cause__
+        """Gives what a call runs. It specialises the graph for all sizes if it can, and else imports the model again."""
+        layouts = self._layouts(given)
+        if (general := self._general_for(layouts)) is not None:
+            if Effect.SIZES in general.graph.effects:
+                return replace(general, refine=_fused)
+            if sized := _specialized(general.graph, layouts):
+                return replace(general, graph=_fused(sized))
+        instance = self._translation.run(given, layouts, {**self.static, **(static or {})})
+        return replace(instance, graph=_fused(instance.graph), refine=_fused)
 
-    def _attempt(self, given: Mapping[str, Any], layouts: Mapping[str, Any], known: Static) -> Instance:
-        graph = Context().create_graph()
-        outputs: dict[str, Any] = {}
+    @cached_property
+    def _general(self) -> Instance | None:
+        """The import for all sizes. A function in `operators=` may count on integers, so it never sees a formula."""
+        declared = {str(node.name): node.type for node in self.outline.inputs}
+        if self.undeclared or self.static or self.library.supplied or all(of.is_concrete for of in declared.values()):
+            return None
+        types = signatures.with_names(declared)
+        try:
+            general = self._translation.run(types, types, {}, avoids_stages=True)
+        except (InputError, UnsupportedError):  # An import for one signature may succeed, or else says why not.
+            return None
+        return replace(general, graph=without_masked_reads(general.graph))
 
-        def build() -> dict[str, Node]:
-            values: dict[str, Value] = {}
-            for name, layout in layouts.items():
-                if name in known:
-                    values[name] = map_tensors(Tensor, signatures.static_value(given[name], layout, name, known[name]))
-                else:
-                    values[name] = unpack(graph.input(_as_type(layout), name), layout, _unknown_input(name, layout))
-            values |= self._stored_values(graph, known)
-            results = Scope(self.library, self.opsets, ChainMap(values)).run(self.body)
-            outputs.update(zip(self.body.outputs, results, strict=True))
-            return {name: pack(value) for name, value in outputs.items()}
-
-        with origin(""):
-            graph.trace(build, [])
-        require_within_limits(graph.finalize().set_as_main(), "load")
-        fused = simplify(graph, FUSIONS, fast_math=False)
-        return Instance(fused, known, partial(_as_outputs, {name: layout_of(value) for name, value in outputs.items()}))
-
-    def _stored_values(self, graph: Graph, known: Static) -> dict[str, Value]:
-        values: dict[str, Value] = {name: Tensor(array) for name, array in self.body.stored.items()}
-        for name, weight in self.weights.items():
-            if name in known:
-                values[name] = Tensor(weight.value.value)
-            else:
-                unknown = Unknown(name, f"the trainable parameter {name!r}" if weight.trainable else None)
-                values[name] = Tensor(graph.parameter(name, weight.value, trainable=weight.trainable), (unknown,))
-        return values
+    def _general_for(self, layouts: Mapping[str, Any]) -> Instance | None:
+        """Exporters reuse a name for sizes that differ."""
+        if not all(isinstance(each, Type) and each.is_concrete for each in layouts.values()) or self._general is None:
+            return None
+        try:
+            input_bindings(self._general.graph, list(layouts.values()))
+        except GraphError:
+            return None
+        return self._general
 
     def with_parameters(self, parameters: Mapping[str, Any]) -> Self:
         weights, stored = dict(self.weights), dict(self.body.stored)
@@ -175,23 +164,18 @@ class Model(models.Model):
         return replace(self, weights=weights, body=replace(self.body, stored=stored))
 
 
-def _as_type(layout: Any) -> Type:
-    return layout if isinstance(layout, Type) else TupleType(tuple(map(_as_type, layout or ())))
+def _specialized(general: Graph, layouts: Mapping[str, Any]) -> Graph | None:
+    """Gives None if only an import for these sizes will do: a branch does not fit them, or a `Reshape` may meet a 0."""
+    try:
+        graph = specialize(general, list(layouts.values()))
+    except (InputError, UnsupportedError):
+        return None
+    nodes = (node for each in graph.reachable_graphs() for node in each.get_nodes())
+    return None if any(node.op == "Reshape" and element_count(node.type) == 0 for node in nodes) else graph
 
 
-def _as_outputs(layout: Any, value: Any) -> Any:
-    """Gives a list for each sequence, and None for each empty optional."""
-    if isinstance(layout, dict):
-        return {name: _as_outputs(each, value[name]) for name, each in layout.items()}
-    if isinstance(layout, tuple):
-        return list(map(_as_outputs, layout, value))
-    return None if layout is None else value
-
-
-def _unknown_input(name: str, layout: Any) -> Unknown:
-    if sum(math.prod(leaf.shape) for leaf in tensors_of(layout)) <= MAX_SIGNATURE_ELEMENTS:
-        return Unknown(name, is_input=True)
-    return Unknown(name, f"the large input {name!r}; to compile for each of its values, name it in static_inputs")
+def _fused(graph: Graph) -> Graph:
+    return simplify(graph, FUSIONS, fast_math=False)
 
 
 def read_model(
@@ -224,7 +208,7 @@ def _checked(
         for (_, function_name, _), function in functions.items():
             require_closed(function.body, f"the function {function_name}")
         library, opsets = Library(functions, dict(supplied)), read_opsets(proto.opset_import)
-        problems = survey(body, library, opsets, static)
+        problems = survey(body, library, opsets)
         require_few_nodes(body, functions)
     except FormatError as error:
         raise FormatError(f"{name}: {error}") from None

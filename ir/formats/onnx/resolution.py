@@ -27,6 +27,7 @@ from ir.formats.onnx.structure import (
 from ir.formats.onnx.table import TRANSLATORS, ElementType, Translator
 from ir.formats.onnx.tensors import SCALARS, scalar_of
 from ir.formats.onnx.values import Tensor, Value
+from ir.types import is_size
 
 OLDEST_OPSET = 7
 NEWEST_OPSET = 29
@@ -169,5 +170,7 @@ def _read_function(serialized: bytes) -> Function:
 
 def _type_proto(value: Value) -> onnx.TypeProto:
     if isinstance(value, Tensor):
-        return helper.make_tensor_type_proto(_CODES[value.scalar], value.shape)
+        return helper.make_tensor_type_proto(
+            _CODES[value.scalar], [dim if is_size(dim) else None for dim in value.shape]
+        )
     return helper.make_sequence_type_proto(_type_proto(value[0])) if value else onnx.TypeProto()

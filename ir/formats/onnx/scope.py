@@ -17,10 +17,14 @@ from ir.core.registry.operation import Effect
 from ir.errors import Error, GraphError, RunError, UnsupportedError, count, printable
 from ir.execution.interpreter import NumpyWalk
 from ir.formats.onnx.resolution import Library, Standard, function_of, objections
+from ir.formats.onnx.sizes import with_named_sizes
 from ir.formats.onnx.structure import Attribute, Body, Function, OnnxNode, Opsets
+from ir.formats.onnx.symbolic import formulas_of
 from ir.formats.onnx.table import Site
-from ir.formats.onnx.values import NeedsValues, Tensor, Unknown, Value, building, map_tensors, tensors_of
-from ir.types import TupleType
+from ir.formats.onnx.values import NeedsValues, Tensor, Unknown, Value, as_content, building, map_tensors, tensors_of
+from ir.passes.specialize import has_formulas
+from ir.rewrite.index import has_fixed_sizes
+from ir.types import ArrayType, TupleType
 from ir.types.dimensions import element_count
 
 _FOLDED_SHARE = 4
@@ -141,7 +145,9 @@ class Scope:
         added = [graph.get_node_by_id(id) for id in range(mark, graph.get_num_nodes())]
         contents = [item.content if isinstance(item, Tensor) else item for item in tensors_of(outputs)]
         results = [content for content in contents if isinstance(content, Node)]
-        folded = _fold(added) if all(each.graph is graph and each.id >= mark for each in results) else None
+        folded = None
+        if all(each.graph is graph and each.id >= mark for each in results):
+            folded = _fold_formulas(added, results) if any(map(has_formulas, added)) else _fold(added)
         if folded is not None:
             graph.truncate_to(mark)
         parents = [tensor for name in node.reads for tensor in tensors_of(self.values.get(name))]
@@ -150,7 +156,9 @@ class Scope:
         def settle(item: Any) -> Tensor:
             content = item.content if isinstance(item, Tensor) else item
             if isinstance(content, Node) and folded is not None:
-                return Tensor(np.asarray(folded[content]))
+                return Tensor(folded[content])
+            if isinstance(content, Node) and None in content.shape:
+                return Tensor(with_named_sizes(content), tuple(parents))
             if isinstance(item, Tensor):
                 return item
             return Tensor(item, tuple(parents)) if isinstance(item, Node) else Tensor(np.asarray(item))
@@ -171,7 +179,7 @@ def _fold(nodes: Sequence[Node]) -> dict[Node, Any] | None:
     for node in nodes:
         if node.op == "Input" or node.effects & ~Effect.FAILS or not own.issuperset(node.operands):
             return None
-        if node.definition.is_custom or element_count(node.type) > _limit(node):
+        if node.definition.is_custom or not has_fixed_sizes(node) or element_count(node.type) > _limit(node):
             return None
         broadcasts = (operand for operand in node.operands if operand.op == "BroadcastTo")
         if any(element_count(each.type) > limits.folded_elements for each in broadcasts):  # Free only until read.
@@ -183,7 +191,17 @@ def _fold(nodes: Sequence[Node]) -> dict[Node, Any] | None:
             values[node] = walk.apply(node, [values[operand] for operand in node.operands])
     except RunError:
         return None
-    return values
+    return {node: np.asarray(value) for node, value in values.items() if isinstance(node.type, ArrayType)}
+
+
+def _fold_formulas(nodes: Sequence[Node], results: Sequence[Node]) -> dict[Node, Any] | None:
+    """`_fold` for integers that follow from open sizes."""
+    values: dict[Node, Any] = {}
+    for node in nodes:
+        values[node] = formulas_of(node, values.get)
+        if values[node] is None or node.scalar.is_float:
+            return None
+    return {node: as_content(values[node], node.scalar) for node in results}
 
 
 def _limit(node: Node) -> float:
@@ -201,6 +219,6 @@ def _operands(inputs: Sequence[Value]) -> list[Any]:
 def _as_outputs(result: Any, wanted: int) -> list[Node]:
     is_several = isinstance(result, tuple | list) or (isinstance(result, Node) and isinstance(result.type, TupleType))
     nodes = list(result) if is_several else [result]
-    if not all(isinstance(node, Node) and node.array_type.is_concrete for node in nodes[:wanted]):
+    if not all(isinstance(node, Node) and None not in node.shape for node in nodes[:wanted]):
         raise GraphError("the supplied operator must give arrays of known shapes; check its shape function")
     return nodes

@@ -10,6 +10,8 @@ from ir.errors import InputError, brief, count, suggest
 from ir.formats.onnx.structure import Body
 from ir.formats.onnx.tensors import SCALARS
 from ir.types import ArrayType, Dim, Shape, format_shape, is_size
+from ir.types.dimensions import dimension_names
+from ir.types.formulas import LooseName
 from ir.values.host import infer_type, is_traced, read_value
 
 
@@ -65,8 +67,6 @@ def layout_for(given: Any, declared: onnx.TypeProto, where: str) -> Any:
     actual = given if isinstance(given, ArrayType) or hasattr(given, "dtype") else infer_type(given, where)
     if not hasattr(actual, "shape"):
         raise InputError(f"{where}: expected an array, {describe(declared)}, got {brief(given)}")
-    if not all(map(is_size, actual.shape)):
-        raise InputError(f"{where}: expected sizes for all dimensions, got the shape {format_shape(actual.shape)}")
     shape, wanted = tuple(actual.shape), declared_shape(declared)
     if wanted is not None and not _fits(shape, wanted):
         raise InputError(f"{where}: expected {describe(declared)}, got the shape {format_shape(shape)}")
@@ -79,6 +79,25 @@ def layout_for(given: Any, declared: onnx.TypeProto, where: str) -> Any:
 def _fits(shape: Shape, wanted: Shape) -> bool:
     """Names are not held to one size, since exporters reuse them for sizes that differ."""
     return len(shape) == len(wanted) and all(a == b for a, b in zip(shape, wanted, strict=True) if is_size(b))
+
+
+def with_names(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Gives each open dimension of the types among these a loose name, such as `x_0` for an unknown one."""
+    taken = set(dimension_names([each for each in given.values() if isinstance(each, ArrayType)]))
+
+    def named(dim: Dim, spare: str) -> Dim:
+        if dim is None:
+            while spare in taken:
+                spare += "_"
+            taken.add(dim := spare)
+        return LooseName(dim) if isinstance(dim, str) else dim
+
+    return {
+        name: each.with_shape(named(dim, f"{name}_{axis}") for axis, dim in enumerate(each.shape))
+        if isinstance(each, ArrayType)
+        else each
+        for name, each in given.items()
+    }
 
 
 def static_value(given: Any, layout: Any, name: str, reason: str) -> Any:

@@ -1,32 +1,26 @@
 """All that can be found unsupported in a model before the shapes of its inputs are known."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 import onnx
 
 from ir import limits
 from ir.errors import FormatError, UnsupportedError
-from ir.formats.onnx.operators.selections import DEPENDS_ON_DATA
 from ir.formats.onnx.resolution import Library, Standard, objections
 from ir.formats.onnx.structure import Body, Function, Opsets
-from ir.formats.onnx.table import TRANSLATORS, Selector
-from ir.formats.onnx.tensors import SCALARS, scalar_of
+from ir.formats.onnx.tensors import scalar_of
 from ir.formats.onnx.weights import Functions
 from ir.types import SCALAR_OF_DTYPE
 
 _MAX_CALL_DEPTH = 64
-_FLOATS = [code for code, scalar in SCALARS.items() if scalar.is_float]
 
 
-def survey(body: Body, library: Library, opsets: Opsets, static: Collection[str]) -> list[str]:
+def survey(body: Body, library: Library, opsets: Opsets) -> list[str]:
     if opsets.get("", 0) > onnx.defs.onnx_opset_version():
         return [f"opset {opsets['']} is newer than the installed onnx package knows; upgrade that"]
     problems = [f"input {name!r}: {each}" for name in body.inputs for each in _type_problems(body.declared[name])]
-    problems += _problems(body, library, opsets, (), set())
-    # An integer input may yet join the signature, which only an import can tell.
-    doubtful = [name for name in body.inputs if problems or body.declared[name].tensor_type.elem_type in _FLOATS]
-    return [*problems, *_sized_by_data(body, set(doubtful).difference(static), library.supplied)]
+    return [*problems, *_problems(body, library, opsets, (), set())]
 
 
 def require_few_nodes(body: Body, functions: Functions) -> None:
@@ -91,15 +85,3 @@ def _problems(
 
 def _unsupported(dtype: np.dtype) -> str:
     return f"tensors of {'strings' if dtype.kind in 'OUST' else dtype} are not supported"
-
-
-def _sized_by_data(body: Body, varying: set[str], supplied: Mapping[str, object]) -> Iterator[str]:
-    """Nodes whose result's size depends on the values named in `varying`, which grows as they spread."""
-    for node in body.nodes:
-        translator = None if node.operator in supplied else TRANSLATORS.get(node.operator)
-        reads = {"Shape": (), "Size": (), "CastLike": node.inputs[:1], "Compress": node.inputs[1:]}
-        if not varying.isdisjoint(reads.get(node.operator, node.reads)):
-            if translator is not None and Selector in translator.forms.values():
-                yield f"node {node.label}: {DEPENDS_ON_DATA}"
-            if translator is not None and not node.bodies:  # What a body reads, it may read only for its shape.
-                varying.update(node.outputs)

@@ -19,6 +19,7 @@ import numpy as np
 
 from ir.core.node import Node
 from ir.errors import GraphError
+from ir.formats.onnx.sizes import settled
 from ir.formats.onnx.tensors import NumpyArray
 from ir.formats.onnx.values import Tensor, Value, known_value, require_known
 
@@ -28,6 +29,8 @@ Known = Annotated[NumpyArray, "known"]
 """An input whose value must be known, as an array. A model's input that it depends on joins the signature."""
 KnownInts = Annotated[list[int], "known integers"]
 KnownInt = Annotated[int, "known integer"]
+Sizes = Annotated[list[Any], "sizes"]
+"""An input that holds sizes. Each is an integer or a formula, or a scalar node where it can only come from data."""
 Selector = Annotated[Tensor, "selector"]
 """An input whose value sets the size of the result, in a way that is meant to vary from call to call."""
 Tensors = Annotated[tuple[Tensor, ...], "sequence"]
@@ -94,6 +97,8 @@ class Translator:
             raise GraphError(f"{parameter.name!r} must be a {'sequence' if form == Tensors else 'tensor'}, got {came}")
         if not isinstance(value, Tensor) or form in (Tensor, Selector):
             return value
+        if form == Sizes:
+            return settled(value, f"the value of {parameter.name!r}")
         if form not in KNOWN_FORMS:
             return value.node
         array = known_value(value, f"the value of {parameter.name!r}")

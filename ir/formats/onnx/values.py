@@ -1,6 +1,6 @@
 """What an ONNX name stands for during an import: a tensor, a sequence of them, or an empty optional.
 
-A tensor is either known, as a NumPy array, or a node. All shapes are known. An optional that is present is its content.
+A tensor is known as a NumPy array, or holds formulas of sizes, or is a node. An optional that is present is its content.
 """
 
 from __future__ import annotations
@@ -17,8 +17,8 @@ from ir.core.graph import Graph
 from ir.core.node import Node
 from ir.errors import UnsupportedError
 from ir.formats.onnx.tensors import NumpyArray
-from ir.types import SCALAR_OF_DTYPE, ArrayType, ScalarType
-from ir.types.dimensions import sizes
+from ir.types import SCALAR_OF_DTYPE, ArrayType, ScalarType, bit, i32
+from ir.types.formulas import Formula
 from ir.values import TypedValue
 
 
@@ -30,6 +30,8 @@ class Unknown:
     obstacle: str | None = None
     """Why a second attempt could not know it either."""
     is_input: bool = False
+    advice: str = ""
+    """What removes the obstacle."""
 
 
 class NeedsValues(Exception):
@@ -40,23 +42,48 @@ class NeedsValues(Exception):
         self.unknowns, self.reason = unknowns, reason
 
 
+@dataclass(frozen=True, eq=False)
+class Formulas:
+    """A few integers that follow from open sizes."""
+
+    array: NumpyArray
+    scalar: ScalarType
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+    def node(self) -> Node:
+        graph, scalar = building(), i32 if self.scalar is bit else self.scalar
+        parts = [graph.from_size(each, scalar) for each in self.array.flat]
+        whole = graph.stack(parts, self.shape) if self.shape else parts[0]
+        return whole.cast(bit) if self.scalar is bit else whole
+
+
+def as_content(array: NumpyArray, scalar: ScalarType) -> Formulas | NumpyArray:
+    """Takes an array of integers and formulas."""
+    if any(isinstance(each, Formula) for each in array.flat):
+        return Formulas(array, scalar)
+    return array.astype(scalar.dtype)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Tensor:
-    content: Node | NumpyArray
+    content: Node | Formulas | NumpyArray
     parents: tuple[Tensor | Unknown, ...] = ()
     """What a node's value follows from."""
 
     @property
     def known(self) -> NumpyArray | None:
-        return None if isinstance(self.content, Node) else self.content
+        return None if isinstance(self.content, Node | Formulas) else self.content
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return sizes(self.content.shape)
+    def shape(self) -> tuple[Any, ...]:
+        return self.content.shape
 
     @property
     def scalar(self) -> ScalarType:
-        if isinstance(self.content, Node):
+        if isinstance(self.content, Node | Formulas):
             return self.content.scalar
         if self.content.dtype not in SCALAR_OF_DTYPE:
             raise UnsupportedError(f"tensors of {self.content.dtype} are not supported")
@@ -71,13 +98,15 @@ class Tensor:
         """A known tensor becomes a constant only here, so shape arithmetic leaves nothing in the graph."""
         if isinstance(self.content, Node):
             return self.content
+        if isinstance(self.content, Formulas):
+            return self.content.node()
         constant = building().constant(self._stored)
         return constant if constant.shape == self.shape else constant.broadcast_to(self.shape)
 
     @cached_property
     def _stored(self) -> TypedValue:
         """Gives the elements without the repeats of a broadcast."""
-        assert not isinstance(self.content, Node)
+        assert not isinstance(self.content, Node | Formulas)
         compact = self.content[..., *(slice(None if stride else 1) for stride in self.content.strides)]
         return TypedValue(ArrayType(compact.shape, self.scalar), np.asarray(compact, order="C"))
 
@@ -126,9 +155,9 @@ def unpack(node: Node, layout: Any, *parents: Tensor | Unknown) -> Any:
 def require_known(tensors: Iterable[Tensor], reason: str) -> None:
     """Returns only if all are known. `reason` says what depends on them, as in "the shape"."""
     unknowns = unknowns_of([tensor for tensor in tensors if tensor.known is None])
-    for unknown in unknowns:
-        if unknown.obstacle is not None:
-            raise UnsupportedError(f"{reason} must be known when compiling, but depends on {unknown.obstacle}")
+    if obstacles := sorted((each for each in unknowns if each.obstacle), key=lambda each: each.is_input):
+        advice = obstacles[0].advice and f"; {obstacles[0].advice}"
+        raise UnsupportedError(f"{reason} must be known when compiling, but depends on {obstacles[0].obstacle}{advice}")
     if unknowns:
         raise NeedsValues(unknowns, reason)
 
@@ -136,7 +165,9 @@ def require_known(tensors: Iterable[Tensor], reason: str) -> None:
 def known_value(tensor: Tensor, reason: str) -> NumpyArray:
     require_known([tensor], reason)
     if tensor.known is None:
-        raise UnsupportedError(f"{reason} must be known when compiling, but is too large to compute then, or fails")
+        raise UnsupportedError(
+            f"{reason} must be known when compiling, but follows from open sizes, is too large, or fails"
+        )
     return tensor.known
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ir.formats.onnx.structure import Body, Function
-from ir.formats.onnx.table import KNOWN_FORMS, TRANSLATORS, Selector, Statistic
+from ir.formats.onnx.table import KNOWN_FORMS, TRANSLATORS, Selector, Sizes, Statistic
 from ir.formats.onnx.tensors import NumpyArray, widened
 from ir.types import SCALAR_OF_DTYPE, ArrayType
 from ir.values import TypedValue
@@ -52,7 +52,7 @@ def gather_stored(body: Body) -> tuple[Body, set[str]]:
 def find_weights(body: Body, functions: Functions, frozen: set[str]) -> dict[str, Weight]:
     """The stored tensors that become parameters of the graph. The others are constants."""
     statistics = _reaching(body, functions, (Statistic,), _PLUMBING, {})
-    settings = _reaching(body, functions, KNOWN_FORMS, _SHAPE_ARITHMETIC, {})
+    settings = _reaching(body, functions, (*KNOWN_FORMS, Sizes), _SHAPE_ARITHMETIC, {})
     frozen = frozen | _reaching(body, functions, (Selector,), _SHAPE_ARITHMETIC | _COMPARISONS, {})
     weights = {}
     for name, array in body.stored.items():

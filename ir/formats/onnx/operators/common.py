@@ -7,17 +7,29 @@ from typing import Any
 import numpy as np
 
 from ir.core.node import Node
-from ir.errors import GraphError, brief
+from ir.errors import GraphError, UnsupportedError, brief
 from ir.formats.onnx.tensors import NumpyArray
 from ir.formats.onnx.values import building
 from ir.formats.storage import require_unpackable
 from ir.ops.common import constant_of
-from ir.types import ScalarType, f32
+from ir.types import ScalarType, f32, is_size
 from ir.types.dimensions import normalize_axis, sizes
 
 
 def dims(x: Node) -> tuple[int, ...]:
+    """For a translator that needs true integers. The model is then imported for each signature."""
+    if not x.type.is_concrete:
+        raise UnsupportedError(f"it needs fixed sizes, got {x.type}")
     return sizes(x.shape)
+
+
+def open_dims(x: Node) -> tuple[Any, ...]:
+    """Integers or formulas. Two that compare as different may still be equal."""
+    return x.shape
+
+
+def reshaped(x: Node, shape: Sequence[Any]) -> Node:
+    return x if tuple(shape) == x.shape else x.reshape(shape)
 
 
 def rank(x: Node) -> int:
@@ -79,10 +91,18 @@ def on_axis(values: Any, axis: int, target_rank: int) -> Any:
 
 def from_front(indices: Node, length: Any) -> Node:
     """ONNX counts negative indices from the end. One that is out of range stays as it is, for the error to show."""
-    if (known := constant_of(indices)) is not None:
+    lengths = length if isinstance(length, tuple) else (length,)
+    if not all(map(is_size, lengths)):
+        if (known := constant_of(indices)) is not None and np.all(known >= 0):
+            return from_front(indices, 0)
+        parts = [building().from_size(each, indices.scalar) for each in lengths]
+        length = building().stack(parts) if isinstance(length, tuple) else parts[0]
+    elif (known := constant_of(indices)) is not None:
+        length = np.array(length, np.int64)
         known = np.where((known < 0) & (known >= -length), known + length, known)
         return building().constant(known.astype(np.int32) if np.all(abs(known) < 2**31) else known)
-    length = constant(length, indices.scalar)
+    else:
+        length = constant(length, indices.scalar)
     return ((indices < 0) & (indices >= -length)).where(indices + length, indices)
 
 

@@ -14,8 +14,11 @@ import numpy as np
 
 from ir import limits
 from ir.core.node import Node
+from ir.core.registry.operation import Effect
 from ir.errors import GraphError, UnsupportedError
 from ir.formats.onnx.operators.common import cast, flip, move_axis, require
+from ir.formats.onnx.operators.counters import steps_allowed
+from ir.formats.onnx.sizes import as_size, elements, is_formula, prefer_known
 from ir.formats.onnx.table import Anything, Site, translates
 from ir.formats.onnx.values import (
     NeedsValues,
@@ -30,7 +33,9 @@ from ir.formats.onnx.values import (
     require_known,
     unpack,
 )
-from ir.types import bit, i64
+from ir.types import Type, bit, i64
+from ir.types.dimensions import types_agree
+from ir.types.formulas import maximum, minimum
 
 MAX_BOUNDED_STEPS = 2**16
 """Exporters write a huge trip count for none, and a bounded loop's gradient takes time in step with its bound."""
@@ -45,6 +50,12 @@ class _Varies(Exception):
     """The subgraph does not fit a branch or a loop of ours."""
 
 
+class _Ends(Exception):
+    def __init__(self, steps: Any) -> None:
+        """`steps` is the number that the body's condition allows, or None if only a run can tell."""
+        self.steps = steps
+
+
 def _results(node: Node, layouts: Sequence[Any]) -> list[Any]:
     """Bare nodes, so that the scope notes what they follow from."""
     return list(map_tensors(lambda tensor: tensor.node, unpack(node, tuple(layouts))))
@@ -53,6 +64,13 @@ def _results(node: Node, layouts: Sequence[Any]) -> list[Any]:
 def _truth(condition: Value) -> Node:
     require(isinstance(condition, Tensor) and condition.scalar is bit, "a condition must be a tensor of one bool")
     return pack(condition).reshape([])
+
+
+def _agree(first: Any, second: Any) -> bool:
+    """Whether two layouts may be the same."""
+    if isinstance(first, tuple) and isinstance(second, tuple):
+        return len(first) == len(second) and all(map(_agree, first, second))
+    return types_agree(first, second) if isinstance(first, Type) and isinstance(second, Type) else first == second
 
 
 def _is_true(condition: Value) -> bool:
@@ -67,7 +85,7 @@ def if_then_else(condition: Tensor, *, then_branch: Any, else_branch: Any) -> li
         def run() -> Node:
             outputs = branch()
             layouts.append(layout_of(outputs))
-            require(layouts[-1] == layouts[0], f"the branches give {layouts[0]} and {layouts[-1]}")
+            require(_agree(layouts[-1], layouts[0]), f"the branches give {layouts[0]} and {layouts[-1]}")
             return pack(outputs)
 
         return run
@@ -98,9 +116,9 @@ class _Loop:
         goes_on, *rest = self.body(counter, Tensor(np.full(truth_shape, True)), *state)
         return goes_on if self.obeys_body else _TRUE, tuple(rest[: len(state)]), tuple(rest[len(state) :])
 
-    def traced_step(self, number: Node, state: Node) -> tuple[Value, Node, tuple[Value, ...]]:
+    def traced_step(self, number: Node, state: Sequence[Value]) -> tuple[Value, tuple[Value, ...], tuple[Value, ...]]:
         try:
-            goes_on, after, scans = self.step(number, unpack(state, self.layouts, self.variables))
+            goes_on, after, scans = self.step(number, state)
         except NeedsValues as needs:
             if self.variables not in needs.unknowns:
                 raise
@@ -109,29 +127,43 @@ class _Loop:
             raise _Varies(str(error)) from None
         if layout_of(after) != self.layouts:
             raise _Varies(f"its state changes from {self.layouts} to {layout_of(after)}")
-        return goes_on, pack(after), scans
+        return goes_on, after, scans
 
-    def counted(self, steps: int) -> list[Any] | None:
-        """A scan, unless the body may end the loop early."""
-        stops_early = []
+    def unpacked(self, state: Node) -> tuple[Value, ...]:
+        return tuple(unpack(state, self.layouts, self.variables))
+
+    def counted(self, bound: Any, start: Any) -> list[Any] | None:
+        """A scan, if formulas give the trip count, the first condition, and the step at which the body ends the loop."""
+        try:
+            return self.scanned(0 if bound is None else bound * start, start, is_endless=bound is None and start != 0)
+        except _Ends as ends:
+            return None if ends.steps is None else self.scanned(minimum(ends.steps, *filter(None, [bound])))
+
+    def scanned(self, steps: Any, start: Any = None, is_endless: bool = False) -> list[Any]:
+        """With the first condition as `start`, this raises `_Ends` if the body may end the loop."""
 
         def body(state: Node, number: Node) -> tuple[Node, Node]:
-            goes_on, after, scans = self.traced_step(number, state)
-            if steps and not _is_true(goes_on):
-                stops_early.append(True)
-                raise _Varies
-            return after, pack(scans)
+            before = self.unpacked(state)
+            goes_on, after, scans = self.traced_step(number, before)
+            if start is not None and (is_endless or (steps != 0 and not _is_true(goes_on))):
+                _truth(goes_on)
+                assert isinstance(goes_on, Tensor)
+                raise _Ends(steps_allowed(goes_on, number, self.state, before, after, start))
+            return pack(after), pack(scans)
 
-        try:
-            with building().atomically():
-                state, scans = building().iterate(body, pack(self.state), building().arange(n=steps).array_to_vector())
-        except _Varies:
-            if stops_early:
-                return None
-            raise
+        with building().atomically():
+            state, scans = building().iterate(body, pack(self.state), building().arange(n=steps).array_to_vector())
         return [*_results(state, self.layouts), *_stacked(scans)]
 
-    def conditional(self, trips: Tensor | None, condition: Tensor) -> list[Any]:
+    def counted_by_running(self, trips: Tensor | None, condition: Tensor) -> list[Any]:
+        """Runs the loop twice: once for the size of its scan outputs, and once to fill them."""
+        loop = self.while_loop(trips, condition)
+        if loop.effects & (Effect.RANDOM | Effect.ORDERED):
+            raise UnsupportedError("the length of its scan outputs depends on data, and its body draws random numbers")
+        return self.scanned(as_size(loop[0]))
+
+    def while_loop(self, trips: Tensor | None, condition: Tensor) -> Node:
+        """Gives the number of steps, the last condition and the state."""
         known = None if trips is None or trips.known is None else max(int(trips.known.item()), 0)
         is_endless = trips is None or (known is not None and known >= 2**31 - 1)
         limit = None if trips is None or is_endless else trips.node.reshape([]) if known is None else known
@@ -140,13 +172,12 @@ class _Loop:
             return carried[1] if limit is None else carried[1] & (carried[0] < limit)
 
         def body(carried: Node) -> tuple[Node, Node, Node]:
-            goes_on, after, _ = self.traced_step(carried[0], carried[2])
-            return carried[0] + 1, _truth(goes_on), after
+            goes_on, after, _ = self.traced_step(carried[0], self.unpacked(carried[2]))
+            return carried[0] + 1, _truth(goes_on), pack(after)
 
         start = limit * 0 if isinstance(limit, Node) else building().constant(0)
         bound = known if known is not None and known <= MAX_BOUNDED_STEPS else None
-        carried = building().while_loop(holds, body, (start, _truth(condition), pack(self.state)), max_steps=bound)
-        return _results(carried[2], self.layouts)
+        return building().while_loop(holds, body, (start, _truth(condition), pack(self.state)), max_steps=bound)
 
     def unrolled(self, trips: Tensor | None, goes_on: Any, why: str) -> list[Any]:
         reason = f"the number of steps (as {why})"
@@ -174,25 +205,29 @@ def _stacked(vector: Node) -> list[Node]:
     return [building().map(operator.itemgetter(position), vector).vector_to_array() for position in members]
 
 
-@translates("Loop", note="scan outputs and changing shapes need a number of steps that is known or in the signature")
+@translates("Loop", note="a state that changes its shape needs a number of steps that is known or in the signature")
 def loop(trips: Tensor | None = None, condition: Tensor | None = None, *state: Anything, body: Any) -> list[Any]:
     # Without a condition, ONNX makes it a plain `for` loop.
     runner, condition = _Loop(body, state, condition is not None or trips is None), condition or _TRUE
-    if runner.has_scans:
-        require_known([each for each in (trips, condition) if each is not None], "the length of its scan outputs")
-    steps = None if trips is None or trips.known is None else max(int(trips.known.item()), 0)
-    if condition.known is not None and not _is_true(condition):
-        steps = 0
+    bound, start = None if trips is None else maximum(elements(trips)[0], 0), elements(condition)[0]
+    bound = None if isinstance(bound, int) and bound >= 2**31 - 1 else bound
     try:
-        is_counted = steps is not None and steps < 2**31 - 1 and condition.known is not None
-        if is_counted and steps is not None and (outputs := runner.counted(steps)) is not None:
+        if is_formula(bound) and is_formula(start) and (outputs := runner.counted(bound, start)) is not None:
             return outputs
-        if runner.has_scans:
-            raise _Varies("it has scan outputs, and its body may end it")
-        with building().atomically():
-            return runner.conditional(trips, condition)
+        if not runner.has_scans:
+            with building().atomically():
+                return _results(runner.while_loop(trips, condition)[2], runner.layouts)
     except _Varies as varies:
         return runner.unrolled(trips, condition, str(varies))
+    prefer_known([each for each in (trips, condition) if each is not None], "the length of its scan outputs")
+    try:
+        with building().atomically():
+            return runner.unrolled(trips, condition, "it has scan outputs, and its body may end it")
+    except UnsupportedError as refusal:
+        try:
+            return runner.counted_by_running(trips, condition)
+        except _Varies:
+            raise refusal from None
 
 
 @translates("Scan", note="at opset 8, without sequence_lens")

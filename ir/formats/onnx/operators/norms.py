@@ -5,7 +5,7 @@ from typing import Literal
 
 from ir.core.node import Node
 from ir.errors import UnsupportedError
-from ir.formats.onnx.operators.common import axis_of, cast, dims, rank, widen
+from ir.formats.onnx.operators.common import axis_of, cast, open_dims, rank, widen
 from ir.formats.onnx.operators.kinks import euclidean_norm, magnitude, root
 from ir.formats.onnx.table import ElementType, Site, Statistic, translates
 from ir.formats.onnx.tensors import scalar_of
@@ -39,7 +39,7 @@ def batch_normalization(
         raise UnsupportedError("the outputs for training need training_mode=1, from opset 14")
     given, stored = x, (mean, variance)
     if not spatial or rank(x) == 1:  # Then each element of a sample is a channel.
-        x = x.reshape([dims(x)[0], math.prod(dims(x)[1:])])
+        x = x.reshape([open_dims(x)[0], math.prod(open_dims(x)[1:])])
     x = x if all(each.scalar is x.scalar for each in (scale, bias, *stored)) else widen(x)
     running = []
     if training_mode:
@@ -61,7 +61,7 @@ def group_normalization(
     site: Site, x: Node, scale: Node, bias: Node, *, num_groups: int, epsilon: float, stash_type: ElementType = 1
 ) -> Node:
     if site.version < 21:  # Which had one scale and one bias for each group.
-        shape = [num_groups, dims(x)[1] // num_groups]
+        shape = [num_groups, open_dims(x)[1] // num_groups]
         scale, bias = (each[:, None].broadcast_to(shape).flatten() for each in (scale, bias))
     wide = _stashed(x, stash_type)
     return cast(wide.group_norm(*_like(wide, scale, bias), groups=num_groups, epsilon=epsilon), x.scalar)

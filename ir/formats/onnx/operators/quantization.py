@@ -4,7 +4,18 @@ import math
 from typing import Any
 
 from ir.core.node import Node
-from ir.formats.onnx.operators.common import along, axis_of, cast, constant, dims, on_axis, rank, require, widen
+from ir.formats.onnx.operators.common import (
+    along,
+    axis_of,
+    cast,
+    constant,
+    dims,
+    on_axis,
+    open_dims,
+    rank,
+    require,
+    widen,
+)
 from ir.formats.onnx.operators.windows import AutoPad, PerAxis, sliding_over, window_attributes, window_of
 from ir.formats.onnx.table import ElementType, Statistic, translates
 from ir.formats.onnx.tensors import scalar_of
@@ -17,12 +28,16 @@ def _spread(values: Node, x: Node, axis: int, block_size: int) -> Node:
         return values.reshape([])
     axis = 0 if rank(x) == 1 else axis_of(x, axis)
     if not block_size:
-        require(dims(values) == (dims(x)[axis],), f"{values.type} is not one value for each of axis {axis} of {x.type}")
+        require(
+            dims(values) == (open_dims(x)[axis],), f"{values.type} is not one value for each of axis {axis} of {x.type}"
+        )
         return on_axis(values, axis, rank(x))
     before, (blocks, *after) = dims(values)[:axis], dims(values)[axis:]
-    require(blocks == -(-dims(x)[axis] // block_size), f"{values.type} is not for blocks of {block_size} of {x.type}")
+    require(
+        blocks == -(-open_dims(x)[axis] // block_size), f"{values.type} is not for blocks of {block_size} of {x.type}"
+    )
     repeated = along(values, axis + 1, None).broadcast_to([*before, blocks, block_size, *after])
-    return along(repeated.reshape([*before, blocks * block_size, *after]), axis, slice(dims(x)[axis]))
+    return along(repeated.reshape([*before, blocks * block_size, *after]), axis, slice(open_dims(x)[axis]))
 
 
 def _requantized(total: Node, factor: Node, zero_point: Node) -> Node:
@@ -114,7 +129,7 @@ def conv_integer(
     strides: PerAxis = None,
     dilations: PerAxis = None,
 ) -> Node:
-    sliding = sliding_over(dims(x)[2:], window_of(w, kernel_shape), auto_pad, pads, strides, dilations)
+    sliding = sliding_over(open_dims(x)[2:], window_of(w, kernel_shape), auto_pad, pads, strides, dilations)
     x_zero = constant(0, x.scalar) if x_zero is None else x_zero.reshape([])
     w_zero = None if w_zero is None else _spread(w_zero, w, 0, 0)
     return x.integer_conv(w, x_zero, w_zero, groups=group, **window_attributes(sliding))

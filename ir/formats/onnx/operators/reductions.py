@@ -8,13 +8,28 @@ import numpy as np
 
 from ir import ops
 from ir.core.node import Node
-from ir.formats.onnx.operators.common import axis_of, cast, constant, dims, flip, full, move_axis, on_axis, rank, widen
+from ir.formats.onnx.operators.common import (
+    axis_of,
+    cast,
+    constant,
+    dims,
+    flip,
+    full,
+    move_axis,
+    on_axis,
+    open_dims,
+    rank,
+    require,
+    widen,
+)
 from ir.formats.onnx.operators.kinks import euclidean_norm, magnitude
-from ir.formats.onnx.table import KnownInt, KnownInts, Site, translates
+from ir.formats.onnx.sizes import as_size
+from ir.formats.onnx.table import KnownInt, KnownInts, Site, Sizes, translates
 from ir.formats.onnx.values import building
 from ir.ops.reductions import finite_peak, reduced_type
-from ir.types import f16, f64, i64
+from ir.types import f16, f64, i64, is_size
 from ir.types.dimensions import normalize_axes
+from ir.types.formulas import maximum, most
 
 Reduce = Callable[[Node, Sequence[int], bool], Node]
 
@@ -30,7 +45,7 @@ def _mean(x: Node, axes: Sequence[int], keepdims: bool) -> Node:
     if x.scalar.is_float:
         return x.mean(axes, keepdims)
     wide = x if x.scalar.bits == 64 else x.cast(i64)
-    terms = max(math.prod(dims(x)[axis] for axis in axes), 1)
+    terms = maximum(math.prod(open_dims(x)[axis] for axis in axes), 1)
     return cast(ops.divide(wide.sum(axes, keepdims=keepdims), terms), x.scalar)
 
 
@@ -62,9 +77,12 @@ def _has_ties_to_break(x: Node, axes: Sequence[int]) -> bool:
     return x.scalar.is_float and len(axes) == 1 and 0 not in x.shape
 
 
-def _first_extreme(x: Node, axis: int, keepdims: bool, *, is_largest: bool) -> Node:
-    """As a pool, so that the first of tied elements gets the gradient, as in PyTorch's `max(dim)`."""
-    window = [dims(x)[axis], *[1] * (rank(x) - 1 - axis)]
+def first_extreme(x: Node, axis: int, keepdims: bool, *, is_largest: bool) -> Node:
+    """The first of tied elements gets the gradient, as in a pool and in PyTorch's `max(dim)`."""
+    if not is_size(x.shape[axis]):
+        chosen = x.take_along_axis((x.argmax if is_largest else x.argmin)(axis, True), axis=axis)
+        return chosen.reshape(reduced_type(x.array_type, (axis,), keepdims))
+    window = [x.shape[axis], *[1] * (rank(x) - 1 - axis)]
     pooled = x.max_pool(window=window) if is_largest else -(-x).max_pool(window=window)
     return pooled.reshape(reduced_type(x.array_type, (axis,), keepdims))
 
@@ -75,7 +93,7 @@ def _reduction(name: str, reduce: Reduce) -> Callable[..., Node]:
     ) -> Node:
         chosen = normalize_axes(axes or (() if noop_with_empty_axes else None), rank(x))
         if site.source == f"{name.lower()}.dim" and name in ("Max", "Min") and _has_ties_to_break(x, chosen):
-            return _first_extreme(x, chosen[0], bool(keepdims), is_largest=name == "Max")
+            return first_extreme(x, chosen[0], bool(keepdims), is_largest=name == "Max")
         return reduce(x, chosen, bool(keepdims))
 
     return translate
@@ -88,7 +106,7 @@ for _name, _reduce in _REDUCTIONS.items():
 def _position(find: Callable[..., Node]) -> Callable[..., Node]:
     def translate(x: Node, *, axis: int, keepdims: int, select_last_index: int = 0) -> Node:
         if select_last_index:
-            return (dims(x)[axis_of(x, axis)] - 1 - find(flip(x, axis), axis, bool(keepdims))).cast(i64)
+            return (open_dims(x)[axis_of(x, axis)] - 1 - find(flip(x, axis), axis, bool(keepdims))).cast(i64)
         return find(x, axis, bool(keepdims)).cast(i64)
 
     return translate
@@ -100,7 +118,7 @@ translates("ArgMin")(_position(ops.argmin))
 
 def _softmax(x: Node, axis: int) -> Node:
     """ONNX's definition rounds each step to `f16`. We round once instead where the sum could overflow."""
-    if x.scalar is not f16 or dims(x)[axis] > np.finfo(np.float16).max:
+    if x.scalar is not f16 or most(x.shape[axis]) > np.finfo(np.float16).max:
         return x.softmax(axis)
     weights = (x - finite_peak(x, (axis,))).exp()
     return weights / weights.sum([axis], keepdims=True)
@@ -116,7 +134,7 @@ def _normalizing(function: Callable[[Node, int], Node]) -> Callable[..., Node]:
         axis = axis_of(x, axis)
         if site.version >= 13 or axis == rank(x) - 1:
             return function(x, axis)
-        return function(x.reshape([*x.shape[:axis], math.prod(dims(x)[axis:])]), axis).reshape(x.shape)
+        return function(x.reshape([*x.shape[:axis], math.prod(open_dims(x)[axis:])]), axis).reshape(x.shape)
 
     return translate
 
@@ -155,6 +173,7 @@ translates("CumProd")(_cumulative(_cumulative_product, 1))
 
 # A sorted result is one of the orders that `sorted=0` allows.
 @translates("TopK")
-def top_k(site: Site, x: Node, k: KnownInt, *, axis: int, largest: int = 1, sorted: int = 1) -> list[Any]:
-    places = move_axis(move_axis(x, axis, -1).top_indices(k=k, largest=bool(largest)), -1, axis)
+def top_k(site: Site, x: Node, k: Sizes, *, axis: int, largest: int = 1, sorted: int = 1) -> list[Any]:
+    require(len(k) == 1, f"'k' must be one number, got {len(k)}")
+    places = move_axis(move_axis(x, axis, -1).top_indices(k=as_size(k[0]), largest=bool(largest)), -1, axis)
     return [x.take_along_axis(places, axis=axis), places.cast(i64) if site.wants(1) else None]

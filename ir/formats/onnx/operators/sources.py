@@ -8,12 +8,12 @@ import numpy as np
 
 from ir.core.node import Node
 from ir.errors import UnsupportedError
-from ir.formats.onnx.operators.common import cast, constant, counting, dims, require, require_table, widen
-from ir.formats.onnx.operators.offsets import fixed_distance
-from ir.formats.onnx.table import ElementType, Known, KnownInts, Site, translates
+from ir.formats.onnx.operators.common import cast, constant, counting, open_dims, require, require_table, widen
+from ir.formats.onnx.sizes import as_size, elements, is_formula, prefer_known
+from ir.formats.onnx.table import ElementType, Known, Site, Sizes, translates
 from ir.formats.onnx.tensors import NumpyArray, scalar_of
-from ir.formats.onnx.values import Tensor, building, known_value, require_known
-from ir.types import ScalarType
+from ir.formats.onnx.values import Tensor, building, known_value
+from ir.types import ScalarType, i64, is_size
 
 _UNSEEDED = "draws follow the `key=` of the call, so `seed` is refused"
 
@@ -36,13 +36,24 @@ def constant_node(
 
 
 @translates("ConstantOfShape")
-def constant_of_shape(shape: KnownInts, *, value: Any = None) -> NumpyArray:
-    return np.broadcast_to(np.float32(0) if value is None else value.reshape(()), shape)
+def constant_of_shape(shape: Sizes, *, value: Any = None) -> Any:
+    return _filled(np.float32(0) if value is None else value.reshape(()), list(map(as_size, shape)))
+
+
+def _filled(value: Any, shape: Sequence[Any]) -> Any:
+    return (
+        np.broadcast_to(value, shape)
+        if all(map(is_size, shape))
+        else Tensor(np.asarray(value)).node.broadcast_to(shape)
+    )
 
 
 @translates("EyeLike")
-def eye_like(x: Tensor, *, k: int, dtype: ElementType = 0) -> NumpyArray:
+def eye_like(x: Tensor, *, k: int, dtype: ElementType = 0) -> Any:
     rows, columns = x.shape
+    if not x.type.is_concrete:
+        diagonals = building().arange(columns) - building().arange(rows)[:, None]
+        return diagonals.equal(k).cast(scalar_of(dtype) if dtype else x.scalar)
     require_table(rows, columns)
     return np.eye(rows, columns, k, (scalar_of(dtype) if dtype else x.scalar).dtype)
 
@@ -51,15 +62,29 @@ def eye_like(x: Tensor, *, k: int, dtype: ElementType = 0) -> NumpyArray:
 def range_of(start: Tensor, limit: Tensor, delta: Known, *, stash_type: ElementType = 1) -> Any:
     step, dtype = delta.item(), start.scalar.dtype
     require(step != 0, "delta may not be 0")
-    if start.known is None and start.scalar.is_integer and (distance := fixed_distance(start, limit)) is not None:
-        return start.node.reshape([]) + counting(0, distance[0], step).astype(dtype)
-    require_known([start, limit], "the value of 'start' and 'limit'")
+    if start.known is None or limit.known is None:
+        return _open_range(start, limit, step)
     first, last = (known_value(each, "the range").item() for each in (start, limit))
     if start.scalar.is_integer:
         return counting(first, last, step, dtype=np.int64).astype(dtype)
     working = dtype if dtype.itemsize > 2 else scalar_of(stash_type).dtype
     length = max(math.ceil((working.type(last) - working.type(first)) / working.type(step)), 0)
     return (working.type(first) + counting(length).astype(working) * working.type(step)).astype(dtype)
+
+
+def _open_range(start: Tensor, limit: Tensor, step: Any) -> Node:
+    first, last, scalar = start.node.reshape([]), limit.node.reshape([]), start.scalar
+    if scalar.is_integer:
+        count = (last - first if step > 0 else first - last).maximum(0)
+        count = count if abs(step) == 1 else (count + (abs(step) - 1)) // abs(step)
+    else:
+        first, last = widen(first), widen(last)
+        count = ((last - first) / step).ceil().cast(i64).maximum(0)
+    if not is_formula(length := elements(count)[0]):
+        prefer_known([start, limit], "the value of 'start' and 'limit'")
+        length = as_size(count)
+    steps = building().arange(length, first.scalar)
+    return cast((steps if step == 1 else steps * step) + first, scalar)
 
 
 def _uniform(shape: Sequence[int], scalar: ScalarType, low: float = 0.0, high: float = 1.0) -> Node:
@@ -94,7 +119,7 @@ def bernoulli(p: Node, *, dtype: ElementType = 0) -> Node:
 
 @translates("Multinomial", note=_UNSEEDED)
 def multinomial(logits: Node, *, dtype: ElementType, sample_size: int) -> Node:
-    logits, (batch, classes) = widen(logits), dims(logits)
+    logits, (batch, classes) = widen(logits), open_dims(logits)
     noise = -(-_uniform([batch, sample_size, classes], logits.scalar, low=1e-30).log()).log()
     return cast((logits[:, None] + noise).argmax(2), scalar_of(dtype))
 
@@ -107,7 +132,7 @@ def dropout(
     is_training = training_mode is not None and bool(training_mode.item())
     rate = 0.0 if not is_training else 0.5 if ratio is None else float(known_value(ratio, "the ratio").item())
     if rate == 0:
-        return [x, np.broadcast_to(np.ones((), mask_dtype), x.shape)]
+        return [x, _filled(np.ones((), mask_dtype), x.shape)]
     if seed is not None:
         raise UnsupportedError(_UNSEEDED)
     require(0 < rate < 1, f"the ratio must be from 0 to below 1, got {rate}")

@@ -3,20 +3,21 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any, Literal
 
 import numpy as np
 
 from ir.core.node import Node
 from ir.errors import UnsupportedError
-from ir.formats.onnx.operators.common import cast, counting, dims, full, rank, require, widen
+from ir.formats.onnx.operators.common import cast, counting, dims, full, open_dims, rank, require, widen
 from ir.formats.onnx.operators.kinks import euclidean_norm, magnitude, root
+from ir.formats.onnx.operators.reductions import first_extreme
 from ir.formats.onnx.table import KnownInts, Site, translates
 from ir.formats.onnx.values import building
 from ir.ops.windows import Sliding
-from ir.types import i64
+from ir.types import i64, is_size
 from ir.types.dimensions import sizes
+from ir.types.formulas import maximum
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""]
 PerAxis = list[int] | None
@@ -38,7 +39,7 @@ def sliding_over(
     if auto_pad == "VALID":
         return plain
     along = zip(space, strides, plain.span, strict=True)
-    totals = [max((-(-length // stride) - 1) * stride + span - length, 0) for length, stride, span in along]
+    totals = [maximum((length - 1) // stride * stride + span - length, 0) for length, stride, span in along]
     return Sliding(plain.window, plain.stride, *_halves(totals, auto_pad), plain.dilation)
 
 
@@ -48,7 +49,7 @@ def _halves(totals: Sequence[int], auto_pad: str) -> tuple[tuple[int, ...], tupl
 
 
 def window_attributes(sliding: Sliding) -> dict[str, Any]:
-    return {name: value for name, value in asdict(sliding).items() if name != "window"}
+    return {name: value for name, value in vars(sliding).items() if name != "window"}
 
 
 def window_of(weight: Node, kernel_shape: PerAxis) -> tuple[int, ...]:
@@ -72,7 +73,7 @@ def conv(
     strides: PerAxis = None,
     dilations: PerAxis = None,
 ) -> Node:
-    sliding = sliding_over(dims(x)[2:], window_of(weight, kernel_shape), auto_pad, pads, strides, dilations)
+    sliding = sliding_over(open_dims(x)[2:], window_of(weight, kernel_shape), auto_pad, pads, strides, dilations)
     return x.conv(weight, bias, groups=group, **window_attributes(sliding))
 
 
@@ -91,7 +92,7 @@ def conv_transpose(
     output_padding: PerAxis = None,
     output_shape: PerAxis = None,
 ) -> Node:
-    space = np.array(dims(x)[2:])
+    space = np.array(dims(x)[2:] if output_shape else [1] * (rank(x) - 2))  # Without a shape, the sizes cancel.
     sliding = sliding_over(space.tolist(), window_of(weight, kernel_shape), "NOTSET", pads, strides, dilations)
     extra, low, high = np.array(output_padding or [0] * len(space)), sliding.pad_low, sliding.pad_high
     if output_shape or auto_pad.startswith("SAME"):
@@ -105,8 +106,8 @@ def conv_transpose(
 
 def _pooling(x: Node, window: list[int], auto_pad: str, ceil_mode: int, *rest: PerAxis) -> dict[str, Any]:
     """With automatic padding, both modes give the same number of windows."""
-    sliding = sliding_over(dims(x)[2:], window, auto_pad, *rest)
-    return {**asdict(sliding), "ceil_mode": bool(ceil_mode) and auto_pad in ("NOTSET", "")}
+    sliding = sliding_over(open_dims(x)[2:], window, auto_pad, *rest)
+    return {**vars(sliding), "ceil_mode": bool(ceil_mode) and auto_pad in ("NOTSET", "")}
 
 
 @translates("AveragePool", note=_DISPUTED)
@@ -209,7 +210,10 @@ def global_average_pool(x: Node) -> Node:
 @translates("GlobalMaxPool")
 def global_max_pool(x: Node) -> Node:
     """As a pool, so that the first of tied elements gets the gradient."""
-    return x.max_pool(window=dims(x)[2:]) if rank(x) > 2 else x
+    if all(map(is_size, x.shape[2:])):
+        return x.max_pool(window=x.shape[2:]) if rank(x) > 2 else x
+    cells = x.reshape([*x.shape[:2], math.prod(open_dims(x)[2:])])
+    return first_extreme(cells, 2, False, is_largest=True).reshape([*x.shape[:2], *[1] * (rank(x) - 2)])
 
 
 @translates("GlobalLpPool")

@@ -1,0 +1,105 @@
+"""The programs of a graph in which sizes depend on data: one for each stage, and for each size that it meets."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import jax
+import jax.numpy as jnp
+
+from ir.core.graph import Graph
+from ir.core.node import Node
+from ir.core.registry.counting import first_counting_node
+from ir.core.registry.operation import Effect
+from ir.execution.staged import Bindings, StagedRun, Typed
+from ir.formats.models import Instance
+from ir.passes.extent import make_room_to_recurse, require_within_limits
+from ir.passes.specialize import needs_stages
+from ir.passes.stages import Stage
+from ir.types import Type
+from ir.values import Array, Value
+from ir.values.host import from_host, to_host
+from lower.calls.options import Options
+from lower.calls.parameters import Parameters
+from lower.calls.programs import Specialized, first_wide_node
+from lower.calls.recent import Recent
+from lower.lowering import draws
+from lower.runtime.status import CheckTable
+
+MAX_PROGRAMS = 256
+
+
+class StagePrograms:
+    """What the signatures of one function share. A stage does not depend on the sizes that it does not use."""
+
+    def __init__(self, options: Options, checks: CheckTable, parameters: Parameters) -> None:
+        self.options, self.checks, self._parameters = replace(options, donate=()), checks, parameters
+        self.stages: dict[Graph, list[Stage]] = {}
+        self._programs: Recent[Specialized] = Recent(MAX_PROGRAMS)
+
+    def find(self, instance: Instance, stage: Stage, types: tuple[Type, ...], bindings: Bindings) -> Specialized:
+        key = stage, types, tuple(bindings.items())
+        if (program := self._programs.get(key)) is None:
+            graph = instance.refine(stage.specialized(types, bindings)[0])
+            program = Specialized(Instance(graph), types, self.options, self.checks, self._parameters)
+            self._programs.add(key, program)
+        return program
+
+
+class Staged:
+    """Stands in for a `Specialized`."""
+
+    def __init__(self, instance: Instance, types: Sequence[Type], programs: StagePrograms) -> None:
+        require_within_limits(instance.graph, "specialize")
+        make_room_to_recurse(instance.graph)
+        self.instance, self.types, self.programs = instance, types, programs
+        self.is_random = Effect.RANDOM in instance.graph.effects
+        self.output_type = instance.graph.get_output_node().type
+        self.wide_node = first_wide_node(instance.graph)
+        if programs.options.sharding is not None:
+            raise needs_stages(first_counting_node(instance.graph), "a mesh", "run it on one device")
+
+    def run(
+        self, kept: Parameters, parameters: dict[str, Value], key: Any, inputs: Sequence[Value], is_direct: bool
+    ) -> tuple[Value, Array | None]:
+        run = _CompiledRun(self, kept, parameters, is_direct)
+        typed = [(from_host(value, of), of) for value, of in zip(inputs, self.types, strict=True)]
+        return run.run(self.instance.graph, typed, key)[0], run.status
+
+    def refuse_ahead_of_time(self) -> NoReturn:
+        node = first_counting_node(self.instance.graph)
+        raise needs_stages(node, "compiling ahead of time", "call it on a sample of the inputs")
+
+
+class _CompiledRun(StagedRun):
+    def __init__(self, staged: Staged, kept: Parameters, parameters: dict[str, Value], is_direct: bool) -> None:
+        super().__init__(staged.programs.stages)
+        self._staged, self._kept, self._parameters, self._is_direct = staged, kept, parameters, is_direct
+        self.status: Array | None = None
+
+    def run_stage(self, stage: Stage, inputs: Sequence[Typed], bindings: Bindings, key: Any) -> Typed:
+        programs = self._staged.programs
+        program = programs.find(self._staged.instance, stage, tuple(of for _, of in inputs), bindings)
+        values = [to_host(*each) for each in inputs]
+        key = key if program.is_random else None
+        result, status = program.run(self._kept, self._parameters, key, values, self._is_direct)
+        if status is not None and self._is_direct and programs.options.checks == "raise":
+            programs.checks.raise_if_failed(status)  # Before a count that follows from the fault is trusted.
+        elif status is not None:
+            self.status = status if self.status is None else jnp.where(self.status[0] != 0, self.status, status)
+        return result, program.output_type
+
+    def read_scalar(self, value: Value, node: Node) -> int:
+        try:
+            return int(value)
+        except jax.errors.ConcretizationTypeError:
+            remedy = "call it outside them, or keep the size fixed with where"
+            raise needs_stages(node, "jit, vmap and scan", remedy) from None
+
+    def fold(self, key: Any, number: int) -> Any:
+        return draws.fold(jnp.asarray(key), number)
+
+    def stack(self, arrays: Sequence[Array]) -> Array:
+        return jnp.stack(arrays) if any(isinstance(each, jax.core.Tracer) for each in arrays) else super().stack(arrays)
