@@ -12,7 +12,7 @@ from ir.core.node import Node
 from ir.errors import GraphError
 from ir.types import ArrayType, Dim, Type, is_size
 from ir.types.dimensions import paired_dims
-from ir.types.formulas import Formula, Name
+from ir.types.formulas import Expression, Name
 
 if TYPE_CHECKING:
     from ir.core.graph import Graph
@@ -30,7 +30,7 @@ def with_first_types(graph: Graph, in_attributes: bool = False) -> Graph:
             return value if value.is_concrete else value.map(restated, lambda scalar: scalar)
         if type(value) is tuple:
             return tuple(map(restated, value))
-        if in_attributes and isinstance(value, Formula):
+        if in_attributes and isinstance(value, Name | Expression):
             return _blurred(value)
         return Name(value) if isinstance(value, Name) else value
 

@@ -75,7 +75,7 @@ def _masked(node: Node, mask: Any, axis: int) -> Node:
 
 
 def _slice_by_data(node: Node, elements: tuple[Any, ...], position: int) -> Node:
-    """Slices one axis between bounds that nodes hold. Only the length becomes a size, so any start is the same program."""
+    """Slices an axis between bounds that nodes hold. Only the length becomes a size, so all starts share a program."""
     before, element, after = elements[:position], elements[position], elements[position + 1 :]
     node = _index_array(node, (*before, slice(None), *after))
     if any(each is Ellipsis for each in before):

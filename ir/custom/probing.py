@@ -35,7 +35,7 @@ def generalize(infer: Callable[[tuple[Type, ...]], tuple[Type, Extra]], types: S
     candidates = {tuple(_value(dim, binding) for binding, _, _ in runs): dim for dim in given}
 
     def general(sizes: tuple[Dim, ...]) -> Dim:
-        return None if len(runs) == 1 else sizes[0] if len(set(sizes)) == 1 else candidates.get(sizes)  # type: ignore[arg-type]
+        return None if len(runs) == 1 else sizes[0] if len(set(sizes)) == 1 else candidates.get(sizes)
 
     dims = map(general, zip(*(dims_of([result]) for _, result, _ in runs), strict=True))
     return first.map(lambda _: next(dims), lambda scalar: scalar), extra

@@ -41,8 +41,8 @@ class Model:
 
     is_general = True
     """Whether the outline is itself the graph for all inputs."""
-    needs_sizes = False
-    """Whether there is a graph only for fixed sizes, into which the values of some inputs may be built."""
+    is_translated = False
+    """Whether fixed sizes may give a graph where open ones do not, and one with the values of some inputs built in."""
     undeclared: Collection[str] = ()
     """The inputs whose type in the outline is only a stand-in."""
     aliases: Mapping[str, str] = {}

@@ -34,7 +34,7 @@ to_size.finish = lambda _, count, *, size: count.graph.zeros(bit[size, 0])
 
 @counting("NameSize")
 def name_size(a: ArrayType, *, axis: int, size: Length = None) -> Type:
-    """The operand, with a name for an unknown dimension, such as one that leaves a branch in which it came from data."""
+    """The operand, with a name for an unknown dimension, such as one that came from data inside a branch."""
     axis = normalize_axis(axis, a.rank)
     return a.with_shape((*a.shape[:axis], size, *a.shape[axis + 1 :]))
 
@@ -103,7 +103,7 @@ def _from_front(axis: int, a: Node) -> int:
 
 @counting("Compress")
 def compress(a: ArrayType, mask: Bits, *, axis: int = 0, size: Length = None) -> Type:
-    """`a[mask]`: the axes of the mask, which are those of `a` from `axis` on, become one axis of the places of its 1s."""
+    """`a[mask]`: the mask's axes, which are those of `a` from `axis` on, become one axis of the places of its 1s."""
     return a.with_shape(_masked_shape(a.shape, mask.shape, axis, size))
 
 

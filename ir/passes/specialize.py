@@ -7,21 +7,26 @@ from typing import Any
 from ir.core.copying import Copy
 from ir.core.graph import Graph
 from ir.core.node import Node
-from ir.core.registry.counting import first_counting_node
+from ir.core.registry.counting import first_counting_node, named_sizes
 from ir.core.registry.operation import Effect, open_sizes
 from ir.errors import GraphError, InputError, UnsupportedError, blame
 from ir.passes.extent import require_within_limits
-from ir.types import Dim, Type, format_dim
+from ir.types import Dim, Type
 from ir.types.dimensions import bind, bind_formulas
-from ir.types.formulas import Formula
+from ir.types.formulas import Formula, text_of
 
 
 def specialize(graph: Graph, input_types: Sequence[Type]) -> Graph:
     """The graph for inputs of these types, in which all types are concrete. Nodes keep their ids."""
     require_one_program(graph, "one program of fixed sizes", "call it, or cut the graph before this node")
+    return specialize_inputs(graph, input_types)
+
+
+def specialize_inputs(graph: Graph, input_types: Sequence[Type]) -> Graph:
+    """`specialize` that takes a graph with sizes from data too, and leaves those open."""
     require_within_limits(graph, "specialize")  # Each call may need a copy of its own.
     try:
-        return Specializer().graph(graph, input_types, {})
+        return Specializer(must_settle=Effect.SIZES not in graph.effects).graph(graph, input_types, {})
     except GraphError as error:
         failure = InputError(f"with the inputs ({', '.join(map(str, input_types))}): {error}")
         raise failure.located(error.node, error.origin, error.cause) from None
@@ -78,15 +83,26 @@ def needs_stages(node: Node, purpose: str, remedy: str) -> UnsupportedError:
     return UnsupportedError.at(node, f"{problem}; {remedy}")
 
 
+def _require_settled(result: Type, attrs: Mapping[str, Any]) -> None:
+    if not result.is_concrete:
+        raise GraphError(f"the inputs do not settle the sizes of {result}")
+    if unsettled := [size for size in open_sizes(attrs) if isinstance(size, Formula)]:
+        raise GraphError(f"the inputs do not settle the size {text_of(unsettled[0])}")
+
+
 class Specializer:
-    def __init__(self) -> None:
+    def __init__(self, must_settle: bool = True) -> None:
+        self._must_settle = must_settle
         self._done: dict[Any, Graph] = {}
 
     def graph(self, graph: Graph, types: Sequence[Type], outer: Mapping[str, Dim]) -> Graph:
         """Names that a subgraph's own inputs do not bind keep the meaning that they have outside it."""
         key = graph, tuple(types), tuple(outer.items())
         if key not in self._done:
-            bindings = {**outer, **input_bindings(graph, types)}
+            bindings = input_bindings(graph, types)
+            if shared := set(counted := named_sizes(graph)).intersection(bindings):
+                raise GraphError(f"a node counts {text_of(shared.pop())} again, which only a call can check")
+            bindings = {name: size for name, size in outer.items() if name not in counted} | bindings
             self._done[key] = self._rebuild(graph, types, bindings)
         return self._done[key]
 
@@ -105,10 +121,8 @@ class Specializer:
         operands = copy.operands(node)
         with at_node(node):
             attrs, result = node.definition.check(copy.graph, operands, self._attrs(node, operands, bindings))
-            if not result.is_concrete:
-                raise GraphError(f"the inputs do not settle the sizes of {result}")
-            if unsettled := [size for size in open_sizes(attrs) if isinstance(size, Formula)]:
-                raise GraphError(f"the inputs do not settle the size {format_dim(unsettled[0])}")
+            if self._must_settle:
+                _require_settled(result, attrs)
         copy.add(node, operands=operands, attrs=attrs, type=result)
 
     def _attrs(self, node: Node, operands: Sequence[Node], bindings: Mapping[str, Dim]) -> dict[str, Any]:

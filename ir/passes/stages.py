@@ -1,4 +1,4 @@
-"""Cutting a graph wherever a size comes from data. Each stage is an ordinary graph once the sizes before it are known."""
+"""Cutting a graph wherever a size comes from data. Each stage is an ordinary graph once earlier sizes are known."""
 
 from __future__ import annotations
 
@@ -92,8 +92,8 @@ class Stage:
 
 def _call(copy: Copy, node: Node, build: Any, operands: list[Node], attrs: Mapping[str, Any]) -> Node:
     """Adds one half of a node, as a call that errors take for that node."""
-    body = trace_body(lambda *inputs: build(*inputs, **attrs), [operand.type for operand in operands])
     with origin(node.origin):
+        body = trace_body(lambda *inputs: build(*inputs, **attrs), [operand.type for operand in operands])
         half = copy.graph.apply("Call", operands, {"graph": body})
     half.number = node.number
     return half

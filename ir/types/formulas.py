@@ -88,7 +88,7 @@ class Formula(_Arithmetic):
 
     def _compare(self, other: Any, sign: str) -> bool:
         if not _is_whole(other):
-            return NotImplemented  # type: ignore[no-any-return]
+            return NotImplemented
         excess = (self - other if ">" in sign else other - self) - ("=" not in sign)
         if least(excess) >= 0 or most(excess) < 0:
             return least(excess) >= 0
@@ -119,7 +119,7 @@ class _NotAnInteger(GraphError, TypeError):
     """Python and NumPy try other meanings after a `TypeError`."""
 
 
-class Name(Formula, str):  # type: ignore[misc]
+class Name(Formula, str):
     """A named size. It equals its name as a string, and has a string's methods."""
 
     @functools.cached_property

@@ -10,7 +10,7 @@ from ir.errors import FormatError, brief
 from ir.formats import storage
 from ir.formats.storage import Buffer, FilePath, Source
 
-VERSION = 1
+VERSION = 2
 MANIFEST = "lowered.json"
 
 _ZIP_START, _ZIP_END = b"PK\x03\x04", b"PK\x05\x06"

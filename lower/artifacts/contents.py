@@ -14,10 +14,12 @@ from ir.errors import Error, FormatError, GraphError, UnsupportedError, brief, p
 from ir.formats import text
 from ir.formats.storage import Buffer, FilePath, Source
 from ir.passes.extent import require_within_limits
-from ir.types import ArrayType, Dim, Type, as_type, bit
-from ir.types.dimensions import bind, paired_dims, sizes
+from ir.types import ArrayType, Dim, Type, as_type, bit, format_dim
+from ir.types.dimensions import bind, bind_formulas, dimension_names, dims_of, paired_dims, sizes
+from ir.types.formulas import Formula, names_of
 from ir.values import TypedValue, Value, Wide, arrays_of, build_value, bytes_of
 from lower.artifacts import archive
+from lower.artifacts.assumptions import Assumptions
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Module:
     has_checks: bool
     kept: Callable[[], Graph]
     """Gives the graph that the module came from, or raises why it cannot."""
+    assumed: Assumptions
 
 
 @dataclass(frozen=True)
@@ -73,8 +76,9 @@ class Artifact:
         for module in self.modules:
             bindings: dict[str, Dim] = {}
             with contextlib.suppress(GraphError):
-                for declared, actual in zip(module.inputs, types, strict=True):
-                    bind(_sizes_alone(declared), _sizes_alone(actual), bindings)
+                for step in (bind, bind_formulas):
+                    for declared, actual in zip(module.inputs, types, strict=True):
+                        step(_sizes_alone(declared), _sizes_alone(actual), bindings)
                 return module, bindings
         listing = " and ".join(f"({', '.join(map(str, module.inputs))})" for module in self.modules)
         raise GraphError(f"the artifact serves only {listing}; pad the inputs, or export it with this signature too")
@@ -163,6 +167,9 @@ class _Writer:
             "parameters": module.parameters,
             "constants": list(map(self.value, module.constants)),
             "checks": module.has_checks,
+            "derived": {name: format_dim(formula) for name, formula in module.assumed.derived.items()},
+            "margins": list(map(format_dim, module.assumed.margins)),
+            "may_be_empty": module.assumed.may_be_empty,
             "arrays": [entry for each in stored for entry in self._arrays(each)],  # For callers with JAX alone.
         }
 
@@ -227,14 +234,16 @@ class _Reader:
 
     def _module(self, entry: Mapping[str, Any]) -> Module:
         graph = None if entry["graph"] is None else self._members[entry["graph"]].tobytes()
+        inputs = list(map(_read_type, entry["inputs"]))
         return Module(
             serialized=self._members[entry["file"]].tobytes(),
-            inputs=list(map(_read_type, entry["inputs"])),
+            inputs=inputs,
             output=_read_type(entry["output"]),
             parameters=_strings(entry, "parameters"),
             constants=list(map(self._value, entry["constants"])),
             has_checks=_field(entry, "checks", bool),
             kept=functools.partial(self._graph, graph),
+            assumed=_read_assumptions({"derived": {}, "margins": [], "may_be_empty": [], **entry}, inputs),
         )
 
     def _value(self, entry: Mapping[str, str]) -> TypedValue:
@@ -280,6 +289,22 @@ def _read_constraint(spelled: str) -> str:
     if len(re.findall("[<>=]=", spelled)) != 1:
         raise ValueError(f"expected a constraint such as 'length >= 3', got {brief(spelled)}")
     return spelled
+
+
+def _read_assumptions(entry: Mapping[str, Any], inputs: Sequence[Type]) -> Assumptions:
+    """Version 1 has none."""
+    derived = {name: _read_formula(spelled) for name, spelled in entry["derived"].items()}
+    margins = list(map(_read_formula, _strings(entry, "margins")))
+    names = {*derived, *(name for formula in (*derived.values(), *margins) for name in names_of(formula))}
+    if strangers := names.difference(dimension_names(inputs)):
+        raise ValueError(f"no input has the size {brief(min(strangers, key=str))}")
+    return Assumptions(derived, margins, _strings(entry, "may_be_empty"))
+
+
+def _read_formula(spelled: str) -> Formula:
+    if len(dims := dims_of([_read_type(f"bit[{spelled}]")])) != 1 or not isinstance(dims[0], Formula):
+        raise ValueError(f"expected a formula of sizes, got {brief(spelled)}")
+    return dims[0]
 
 
 def _read_type(spelled: str) -> Type:

@@ -12,14 +12,16 @@ from ir.core.graph import Graph
 from ir.core.registry.operation import Effect
 from ir.errors import InputError, brief, suggest
 from ir.formats.storage import FilePath, as_path
+from ir.passes.masks import without_masked_reads
 from ir.passes.narrowing import narrow
 from ir.passes.precision import half_type
+from ir.passes.specialize import require_one_program
 from ir.rewrite.pattern import Pattern
 from ir.types import ScalarType, Type
 from lower.artifacts import contents, preparation
 from lower.artifacts.contents import Artifact, Parameter, Settings
 from lower.artifacts.modules import ModuleExporter
-from lower.artifacts.signatures import common_type, listed_inputs, listed_types
+from lower.artifacts.signatures import common_type, listed_inputs, listed_types, with_declared_names
 from lower.calls.compiler import model_of
 from lower.calls.options import Options, Precision
 
@@ -70,6 +72,8 @@ def export(
         raise InputError("constraints are for symbolic dimensions, and this export has none; leave them out")
     input_names, parameters = _input_names(graphs), _parameters(graphs)
     input_types = [common_type([g.inputs[i].type for g in graphs], f"input {i}") for i in range(len(input_names))]
+    if signatures is not None and (model := model_of(graph)).is_translated:
+        input_types = with_declared_names(input_types, model, graphs)
     output_type = common_type([each.get_output_node().type for each in graphs], "the output")
     modules = [exporter.module(*variant) for variant in variants]
     _warn_of_prints(graphs[0])
@@ -118,7 +122,9 @@ def _variants(given: Any, signatures: Any, x32: bool) -> list[_Variant]:
         graphs = [model.declared_graph()]
     else:
         graphs, signatures = [model.graph_for(listed_inputs(model, each)) for each in signatures], None
-    graphs = list(map(narrow, graphs)) if x32 else graphs
+    graphs = [without_masked_reads(narrow(each) if x32 else each) for each in graphs]
+    for each in graphs:
+        require_one_program(each, "an artifact", "export the parts before and after this node, or save the graph")
     if signatures is None:
         variants = [(graph, [node.type for node in graph.inputs]) for graph in graphs]
     else:

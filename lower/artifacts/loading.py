@@ -7,7 +7,7 @@ the code that does this for every other graph.
 import functools
 import hashlib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 import jax
@@ -21,7 +21,7 @@ from ir.errors import Error, FormatError, GraphError, InputError, UnsupportedErr
 from ir.formats.models import Model
 from ir.formats.storage import FilePath, read_file
 from ir.passes.quieting import without_prints
-from ir.types import Type
+from ir.types import Dim, Type
 from ir.types.dimensions import dims_of, substitute
 from ir.values import Array, Value
 from ir.values.host import read_value, to_host
@@ -159,7 +159,7 @@ class _Runner:
         if not all(of.is_concrete for of in types):
             return self._artifact.output_type
         module, bindings = self._artifact.module_for(types)
-        if (exported := self._usable(module, types)) is None:
+        if (exported := self._usable(module, types, bindings)) is None:
             return self._lowered_again(module, types).get_output_node().type
         if all(of.is_concrete for of in module.inputs):
             return module.output
@@ -177,9 +177,9 @@ class _Runner:
         artifact, types = self._artifact, tuple(walk.operand_types[: self._input_count])
         inputs, stored = operands[: self._input_count], operands[self._input_count :]
         parameters = dict(zip(artifact.parameters, stored, strict=False))
-        module, _ = self._artifact.module_for(types)
+        module, bindings = self._artifact.module_for(types)
         key = walk.key if artifact.is_random else np.zeros(2, np.uint32)
-        if (exported := self._usable(module, types)) is None or self._lacks_guards(module, exported):
+        if (exported := self._usable(module, types, bindings)) is None or self._lacks_guards(module, exported):
             program = Program(self._lowered_again(module, types), self._options.precision, walk.lowering.checks)
             return _run_program(walk, program, parameters, key, inputs)
 
@@ -197,12 +197,12 @@ class _Runner:
         remaining = iter(arrays)
         return unflatten(walk.type, lambda leaf: next(remaining))
 
-    def _usable(self, module: Module, types: Sequence[Type]) -> Any:
+    def _usable(self, module: Module, types: Sequence[Type], sizes: Mapping[str, Dim]) -> Any:
         """The module to call, or None if the kept graph must do. JAX's symbolic sizes are never 0."""
         pairs = zip(dims_of(module.inputs), dims_of(types), strict=True)
-        if any(size == 0 and declared != 0 for declared, size in pairs):
+        if any(size == 0 and declared not in (0, *module.assumed.may_be_empty) for declared, size in pairs):
             return None
-        return self._exported(module)
+        return self._exported(module) if module.assumed.hold_for(sizes) else None
 
     def _lacks_guards(self, module: Module, exported: Any) -> bool:
         """Whether this JAX could get the module's reductions wrong, while it has a graph to lower in its place."""

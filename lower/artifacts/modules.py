@@ -17,6 +17,7 @@ from ir.types import Type
 from ir.values import Array
 from ir.values.host import to_host
 from lower.artifacts import preparation
+from lower.artifacts.assumptions import Assumptions, assumptions_of
 from lower.artifacts.contents import Module, flatten, unflatten
 from lower.artifacts.signatures import sample_types, symbolic_refusal, symbolic_types
 from lower.calls.options import Options
@@ -34,7 +35,8 @@ class ModuleExporter:
 
     def module(self, graph: Graph, types: list[Type]) -> Module:
         is_symbolic = not all(of.is_concrete for of in types)
-        sized = symbolic_types(types, self.constraints) if is_symbolic else types
+        assumed = assumptions_of(graph) if is_symbolic else Assumptions()
+        sized = symbolic_types(types, self.constraints, assumed) if is_symbolic else types
         try:
             prepared = prepare_program(graph, self._options.request(sized, is_exported=True))
         except Exception as error:
@@ -43,7 +45,7 @@ class ModuleExporter:
             raise
         preparation.refuse_host_ops(prepared)
         function = self._function(prepared)
-        sample = sample_types(types, self.constraints) if is_symbolic else None
+        sample = sample_types(types, self.constraints, assumed) if is_symbolic else None
         try:
             serialized = self._serialize(function, sample, self._gradient)
         except Exception as error:
@@ -52,7 +54,7 @@ class ModuleExporter:
             raise self._refusal(error, prepared, sample, is_symbolic) from error
         output = (graph if is_symbolic else prepared).get_output_node().type
         names = [str(node.name) for node in prepared.parameter_nodes]
-        return Module(serialized, types, output, names, function.constants, function.has_checks, lambda: graph)
+        return Module(serialized, types, output, names, function.constants, function.has_checks, lambda: graph, assumed)
 
     def _function(self, graph: Graph) -> "_FlatFunction":
         return _FlatFunction(Program(graph, self._options.precision, self.checks))

@@ -1,8 +1,10 @@
 """The input types that modules are lowered for: symbolic ones, or those that a user lists."""
 
+import functools
 import itertools
 import operator
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,8 +15,10 @@ from ir.core.node import Node
 from ir.errors import Error, GraphError, InputError, UnsupportedError, brief, suggest
 from ir.formats.models import Model
 from ir.passes.specialize import describe_input, input_bindings
-from ir.types import Dim, Type, as_dim, as_type, is_size
-from ir.types.dimensions import dimension_names, dims_of, paired_dims, substitute
+from ir.types import Dim, Type, as_dim, as_type
+from ir.types.dimensions import bound_dim, dimension_names, dims_of, paired_dims, substitute
+from ir.types.formulas import evaluate
+from lower.artifacts.assumptions import Assumptions
 
 MAX_SYMBOLIC_SIZE = 2**31 - 1
 """Rules index a symbolic axis with `int32`."""
@@ -24,26 +28,36 @@ _RELATIONS = {">=": operator.ge, "<=": operator.le, "==": operator.eq}
 _SYMBOL = re.compile(r"(?!(?:min|max|mod|floordiv|non_negative)$)[A-Za-z][A-Za-z0-9_]*")
 
 
-def symbolic_types(types: Sequence[Type], constraints: Sequence[str]) -> list[Type]:
-    """With a JAX dimension variable for each name, and another for each unknown dimension."""
-    dims = dims_of(types)
-    spare = (symbol for number in itertools.count() if (symbol := f"size{number}") not in dims)
-    named = {dim: dim if _SYMBOL.fullmatch(dim) else next(spare) for dim in dims if isinstance(dim, str)}
-    unknown = [next(spare) for dim in dims if dim is None]
-    symbols = [*named.values(), *unknown]
+def symbolic_types(types: Sequence[Type], constraints: Sequence[str], assumed: Assumptions) -> list[Type]:
+    """With a JAX dimension variable for each name that follows from no others, and for each unknown dimension."""
+    names = dimension_names(types)
+    spare = (symbol for number in itertools.count() if (symbol := f"size{number}") not in names)
+    free = [name for name in names if name not in assumed.derived]
+    named = {name: name if _SYMBOL.fullmatch(name) else next(spare) for name in free}
+    unknown = [next(spare) for dim in dims_of(types) if dim is None]
     for constraint in constraints:
         for word in re.findall(r"\w+", constraint):
-            if _SYMBOL.fullmatch(word) and word not in named:
-                raise InputError(f"constraints: no input has a dimension named {word!r}{suggest(word, named)}")
+            if _SYMBOL.fullmatch(word) and word not in names:
+                raise InputError(f"constraints: no input has a dimension named {word!r}{suggest(word, names)}")
+
+    def sizes_in(scope: jax.export.SymbolicScope) -> dict[str, Any]:
+        sizes = {name: jax.export.symbolic_shape(symbol, scope=scope)[0] for name, symbol in named.items()}
+        sizes |= {name: sizes[name] - 1 for name in assumed.may_be_empty}
+        return sizes | {name: evaluate(formula, sizes) for name, formula in assumed.derived.items()}
+
+    unbounded = sizes_in(jax.export.SymbolicScope())
+    restated = {name: f"({unbounded[name]})" for name in (*assumed.derived, *assumed.may_be_empty)}
+    bounds = [re.sub(r"\w+", lambda word: restated.get(word[0], word[0]), each) for each in constraints]
+    bounds += [f"{evaluate(margin, unbounded)} >= 0" for margin in assumed.margins]
+    bounds += [f"{symbol} <= {MAX_SYMBOLIC_SIZE}" for symbol in (*named.values(), *unknown)]
     try:
-        scope = jax.export.SymbolicScope([*constraints, *(f"{each} <= {MAX_SYMBOLIC_SIZE}" for each in symbols)])
+        scope = jax.export.SymbolicScope(bounds)
     except (ValueError, NotImplementedError) as error:
         raise InputError(f"constraints: {error}") from None
+    sizes = sizes_in(scope)
 
     def symbolic(dim: Dim) -> Any:
-        if isinstance(dim, int):
-            return dim
-        return jax.export.symbolic_shape(unknown.pop(0) if dim is None else named[dim], scope=scope)[0]
+        return jax.export.symbolic_shape(unknown.pop(0), scope=scope)[0] if dim is None else evaluate(dim, sizes)
 
     return [of.map(symbolic, lambda scalar: scalar) for of in types]
 
@@ -58,13 +72,19 @@ def broken_constraint(constraints: Sequence[str], sizes: Mapping[str, Dim]) -> s
     return None
 
 
-def sample_types(types: Sequence[Type], constraints: Sequence[str]) -> list[Type] | None:
+def sample_types(types: Sequence[Type], constraints: Sequence[str], assumed: Assumptions) -> list[Type] | None:
     """Sizes that a symbolic module must be able to take, unless the constraints rule out all that are tried."""
-    for size in (2**power for power in range(3, 16)):
-        if broken_constraint(constraints, dict.fromkeys(dimension_names(types), size)) is None:
-            sizes = dict.fromkeys((dim for dim in dims_of(types) if not is_size(dim)), size)
-            return [of.map(lambda dim: sizes.get(dim, dim), lambda scalar: scalar) for of in types]  # noqa: B023
+    for size in (2**power for power in (*range(3, 16), 2, 1)):
+        sizes = dict.fromkeys(dimension_names(types), size)
+        sizes |= {name: evaluate(formula, sizes) for name, formula in assumed.derived.items()}
+        if assumed.hold_for(sizes) and broken_constraint(constraints, sizes) is None:
+            closed = functools.partial(_sample_dim, sizes, size)
+            return [of.map(closed, lambda scalar: scalar) for of in types]
     return None
+
+
+def _sample_dim(sizes: Mapping[str, int], unknown: int, dim: Dim) -> Dim:
+    return unknown if dim is None else bound_dim(dim, sizes)
 
 
 def symbolic_refusal(error: Exception, suspect: Node | None = None) -> UnsupportedError:
@@ -84,7 +104,7 @@ def listed_inputs(model: Model, signature: Any) -> list[Any]:
     if not isinstance(signature, Mapping):
         return model.order(signature if isinstance(signature, list | tuple) else [signature], {})
     inputs = model.outline.inputs
-    names = [dim for dim in dims_of(node.type for node in inputs) if isinstance(dim, str)]
+    names = dimension_names([node.type for node in inputs])
     input_names = [node.name for node in inputs if node.name is not None]
     bindings = {name: as_dim(item) for name, item in signature.items() if name in names and not isinstance(item, Type)}
     given = {name: item for name, item in signature.items() if name not in bindings}
@@ -114,3 +134,15 @@ def common_type(types: Sequence[Type], what: str) -> Type:
         raise InputError(f"signatures may differ only in sizes, but {what} is {types[0]} in one and {other} in another")
     columns = zip(*(dims_of([of]) for of in types), strict=True)
     return types[0].map(lambda dim: dim if len(set(next(columns))) == 1 else None, lambda scalar: scalar)
+
+
+def with_declared_names(common: Sequence[Type], model: Model, graphs: Sequence[Graph]) -> list[Type]:
+    """Gives the graphs' common input types with the model's names, but for any that stands for two sizes in a graph."""
+    declared = {node.name: node.type for node in model.outline.inputs if node.name not in model.undeclared}
+    names = dims_of(declared.get(node.name, of) for node, of in zip(graphs[0].inputs, common, strict=True))
+    sound = {name for name in names if isinstance(name, str)}
+    for graph in graphs:
+        meanings = set(zip(names, dims_of(node.type for node in graph.inputs), strict=True))
+        sound -= {name for name, times in Counter(name for name, _ in meanings).items() if times > 1}
+    dims = (name if name in sound else dim for name, dim in zip(names, dims_of(common), strict=True))
+    return [of.map(lambda _: next(dims), lambda scalar: scalar) for of in common]

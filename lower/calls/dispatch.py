@@ -44,7 +44,7 @@ class Dispatcher:
     def __init__(self, model: Model, options: Options, warm_shapes: set[tuple[Shape, ...]] | None = None) -> None:
         self.outline = narrow(model.outline) if options.x32 else model.outline
         # A model that is translated for its inputs goes by its own types. Each graph that it gives is narrowed.
-        self.model = model.with_outline(self.outline) if options.x32 and not model.needs_sizes else model
+        self.model = model.with_outline(self.outline) if options.x32 and not model.is_translated else model
         self.options = options
         self.checks = statuses.CheckTable()
         self._names = [node.name for node in model.outline.inputs]
@@ -63,7 +63,7 @@ class Dispatcher:
     def run(self, given: Mapping[str, Value], is_own: bool, inputs: Sequence[Value], named: dict[str, Value]) -> Value:
         """`is_own` says that the given parameters are a function's own, which seldom change."""
         is_direct = x64.is_direct_call()
-        if not is_direct and not x64.is_enabled() and not self.model.needs_sizes:
+        if not is_direct and not x64.is_enabled() and not self.model.is_translated:
             _refuse_if_cut(self._wide_node)  # Before an input is converted to a type that JAX would cut.
         key = None
         if named or len(inputs) != len(self._names):

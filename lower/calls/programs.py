@@ -61,7 +61,7 @@ class Specialized:
     ) -> tuple[Value, Array | None]:
         """Gives the output and the status. `parameters` are the values for this call, which may be those of `kept`."""
         if not is_direct:
-            return self.program.jitted(parameters, self.constants, key, inputs)  # type: ignore[no-any-return]
+            return self.program.jitted(parameters, self.constants, key, inputs)
         # JAX reads NumPy's arrays in place while the program runs, and the caller may write to them after the call.
         is_kept = kept.is_on_device(parameters)
         waits = self.is_large or has_numpy(inputs if is_kept else (*inputs, *parameters.values()))

@@ -6,12 +6,14 @@ from typing import NamedTuple
 from absl import flags
 
 from ir.core.graph import Graph
-from ir.errors import GraphError, InputError
+from ir.core.registry.operation import Effect
+from ir.errors import GraphError, InputError, UnsupportedError
 from ir.formats.files import format_of
 from ir.formats.models import Model
 from ir.formats.storage import Source
+from ir.passes.masks import without_masked_reads
 from ir.passes.precision import to_half
-from ir.passes.specialize import is_concrete, specialize
+from ir.passes.specialize import is_concrete, specialize, specialize_inputs
 from ir.types import Type
 from ir.values import Value
 from lower.artifacts import archive, contents
@@ -22,7 +24,7 @@ from lower.cli.inputs import read_input_files
 
 class Job(NamedTuple):
     graph: Graph
-    """It has the sizes of the inputs."""
+    """It has the sizes of the inputs, unless it runs in stages."""
     inputs: list[Value]
     declared: Sequence[Type]
     """The types of those inputs, with any named dimensions."""
@@ -59,24 +61,28 @@ def graph_at(model: Model, types: Sequence[Type]) -> Graph:
     """Named dimensions stay where they can. Otherwise a size that the types leave open is 1."""
     is_declared = list(types) == [node.type for node in model.outline.inputs]
     if model.is_general:
-        return model.outline if is_declared else specialize(model.outline, sizes.closed(types))
+        return model.outline if is_declared else specialize_inputs(model.outline, sizes.closed(types))
     try:
-        return model.graph_for(sizes.closed(types) if model.needs_sizes else types)
+        return model.graph_for(types)
     except GraphError as error:
         if not is_declared:
             raise
         raise InputError(f"{error}; the file tells no shapes, so give that of each input with --shape") from None
+    except (InputError, UnsupportedError):
+        if not model.is_translated or all(each.is_concrete for each in types):
+            raise
+    return model.graph_for(sizes.closed(types))
 
 
 def redeclared(model: Model, types: Sequence[Type]) -> Model:
     """Gives the model as if it declared these types."""
-    return model if model.needs_sizes else Model(graph_at(model, types))
+    return model if model.is_translated else Model(graph_at(model, types))
 
 
 def sized_graph(model: Model, types: Sequence[Type]) -> Graph:
-    """Gives a graph in which all types are concrete."""
+    """Gives a graph in which all types are concrete, but for sizes from data."""
     types = sizes.closed(types)
-    return specialize(model.graph_for(types), types)
+    return specialize_inputs(without_masked_reads(model.graph_for(types)), types)
 
 
 def load_job(arguments: Sequence[str], options: flags.FlagValues) -> Job:
@@ -91,7 +97,9 @@ def _job(model: Model, files: Sequence[str], options: flags.FlagValues) -> Job:
     graph, inputs, types = read_input_files(model, files, options.seed, options.condition)
     declared: dict[str | None, Type] = {node.name: node.type for node in model.outline.inputs if node.name is not None}
     named = [declared.get(node.name, node.type) for node in graph.inputs]
-    return Job(graph if is_concrete(graph) else specialize(graph, types), inputs, named)
+    if not is_concrete(graph) and Effect.SIZES not in (graph := without_masked_reads(graph)).effects:
+        graph = specialize(graph, types)
+    return Job(graph, inputs, named)
 
 
 def _artifact_job(artifact: contents.Artifact, files: Sequence[str], options: flags.FlagValues) -> Job:
@@ -103,7 +111,7 @@ def _artifact_job(artifact: contents.Artifact, files: Sequence[str], options: fl
     if given.get("engine") != "reference" and not any(map(given.get, ["check-overflow", "trace-nan", "trials"])):
         return job
     types = [node.type for node in job.graph.inputs]
-    graph = specialize(artifact.module_for(types)[0].kept(), types)
+    graph = specialize(without_masked_reads(artifact.module_for(types)[0].kept()), types)
     if artifact.settings.dtype is not None and not given.get("dtype"):
         graph = to_half(graph, artifact.settings.dtype)
     return job._replace(graph=graph)

@@ -10,7 +10,7 @@ from typing import Any
 from ir.errors import FormatError, brief
 from ir.formats import ciphercore, tables
 from ir.formats.storage import write_file
-from ir.types import Type
+from ir.types import Type, is_size
 from ir.values import leaves_of
 from ir.values.host import from_host, read_value, to_host
 from ir.values.printing import require_printable
@@ -52,7 +52,10 @@ _ENCODINGS = {
 
 
 def result_writer(path: str | None, of: Type) -> Callable[[Any], None]:
-    """A function that writes a result of this concrete type. What can be refused before a long run is refused now."""
+    """A function that writes a result of this type. What can be refused before a long run is refused now."""
+    if not of.is_concrete:
+        result_writer(path, of.map(lambda dim: dim if is_size(dim) else 1, lambda scalar: scalar))
+        return lambda result: result_writer(path, read_value(result, of, "the result")[1])(result)
     if path is None or path == "-":
         require_printable(of)
         return lambda result: console.emit(_json_text(result, of))

@@ -10,9 +10,11 @@ import numpy as np
 from jax import export, lax
 
 from ir.custom.functions import describe_failure
-from ir.custom.probing import dims_of, generalize
+from ir.custom.probing import generalize
 from ir.errors import DefinitionError, GraphError, UnsupportedError
 from ir.types import SCALAR_OF_DTYPE, ArrayType, Dim, TupleType, Type, as_dim, is_size
+from ir.types.dimensions import dims_of
+from ir.types.formulas import Formula
 from ir.values import Array, Value, Wide, build_value, map_arrays
 from lower.runtime import x64
 
@@ -52,9 +54,7 @@ def evaluate_abstractly(
 
 
 def _infer(name: str, function: Callable[..., Any], types: Sequence[Type]) -> tuple[Type, Any]:
-    symbols: dict[Dim, str] = {
-        dim: f"n{i}" for i, dim in enumerate(d for of in types for d in dims_of(of) if isinstance(d, str))
-    }
+    symbols: dict[Dim, str] = {dim: f"n{i}" for i, dim in enumerate(dims_of(types)) if isinstance(dim, Formula)}
     names = {symbol: dim for dim, symbol in symbols.items()}
     scope, fresh = export.SymbolicScope(), itertools.count()
 

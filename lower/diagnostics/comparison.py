@@ -10,7 +10,8 @@ import numpy as np
 
 import ir
 from ir.errors import InputError, RunError, count
-from ir.passes.specialize import is_concrete, specialize
+from ir.passes.masks import without_masked_reads
+from ir.passes.specialize import is_concrete, require_one_program, specialize_inputs
 from ir.types import Type
 from ir.values import Array, Value, filled, leaves_of, map_arrays, shares, threefry
 from ir.values.host import from_host, to_host
@@ -73,6 +74,8 @@ def compare(
     if trials < 1 or not 0 <= tolerance < math.inf:
         raise InputError(f"expected 1 or more trials and a finite tolerance from 0 up, got {trials} and {tolerance}")
     graphs = with_sizes(first, size), with_sizes(second, size)
+    for graph in graphs:
+        require_one_program(graph, "a batch of trials", "run each graph on the same inputs")
     types, result_type = _input_types(*graphs), _result_type(*graphs, reveal_output)
     seeds = [(seed + trial) % 2**64 for trial in range(trials)]
     inputs = trial_inputs(types, trials, np.random.default_rng(seeds[0]), bits)
@@ -106,7 +109,7 @@ def with_sizes(graph: ir.Graph, size: int) -> ir.Graph:
     if is_concrete(graph):
         return graph
     types = [node.type.map(lambda dim: dim if isinstance(dim, int) else size, lambda s: s) for node in graph.inputs]
-    return specialize(graph, types)
+    return specialize_inputs(without_masked_reads(graph), types)
 
 
 def _common_type(a: Type, b: Type, what: str) -> Type:

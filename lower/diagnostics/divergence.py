@@ -9,11 +9,14 @@ import numpy as np
 
 from ir.core.graph import Graph
 from ir.core.node import Node
+from ir.core.registry.operation import Effect
 from ir.errors import RunError
 from ir.execution.arguments import read_inputs
 from ir.execution.interpreter import NumpyWalk
+from ir.execution.staged import Bindings, StagedRun, Typed
 from ir.passes.exposing import exposed_up_to
 from ir.passes.memory import OutOfMemory
+from ir.passes.stages import Stage
 from ir.types import Type
 from ir.values import Value, leaves_of, map_arrays, threefry
 from ir.values.host import from_host, to_host
@@ -44,12 +47,16 @@ class Verdict:
 
 
 def compare_engines(graph: Graph, trials: Iterable[Sequence[Any]], seed: int, tolerance: float | None) -> Verdict:
-    """Runs a concrete graph on each trial's inputs until the results differ. Trial `i` draws with `seed + i`."""
+    """Runs a graph on each trial's inputs until the results differ. Trial `i` draws with `seed + i`."""
     search, count = _Search(tolerance), 0
     failures: list[str] = []
     for count, inputs in enumerate(trials, 1):
-        key, values = threefry.as_key((seed + count - 1) % 2**64), read_inputs(graph, inputs)[0]
-        first, failure = search.run(graph, list(map_arrays(np.asarray, tuple(values))), key)
+        key, (values, types) = threefry.as_key((seed + count - 1) % 2**64), read_inputs(graph, inputs)
+        values = list(map_arrays(np.asarray, tuple(values)))
+        if Effect.SIZES in graph.effects:
+            first, failure = _StagedSearch(search).search(graph, list(zip(values, types, strict=True)), key)
+        else:
+            first, failure = search.run(graph, values, key)
         if first is not None:
             return Verdict(count, len(failures), first, inputs)
         failures += [failure] if failure else []
@@ -132,6 +139,25 @@ class _Search:
                 tolerance = _RELATIVE[leaf.scalar.name] * max(1e-3, magnitudes[np.isfinite(magnitudes)].max(initial=0))
             masks.append(differs(ours, theirs, tolerance))
         return first_place(of, actual, expected, masks)
+
+
+class _StagedSearch(StagedRun):
+    """Each stage starts from the interpreter's values, so both engines meet the same sizes."""
+
+    def __init__(self, search: _Search) -> None:
+        super().__init__({})
+        self._search = search
+        self._first: Divergence | None = None
+
+    def search(self, graph: Graph, inputs: Sequence[Typed], key: Any) -> tuple[Divergence | None, str]:
+        _, failure = _attempt(lambda: self.run(graph, inputs, key)[0])
+        return self._first, failure
+
+    def run_stage(self, stage: Stage, inputs: Sequence[Typed], bindings: Bindings, key: Any) -> Typed:
+        graph, values = stage.specialized([of for _, of in inputs], bindings)[0], [value for value, _ in inputs]
+        key = threefry.as_key(0) if key is None else key
+        self._first = self._first or self._search.run(graph, values, key)[0]
+        return NumpyWalk(key).run(graph, values), graph.get_output_node().type
 
 
 def _attempt(run: Callable[[], Value]) -> tuple[Any, str]:

@@ -14,9 +14,9 @@ from ir.core.registry.table import CUSTOM_PREFIX, is_built_in, lookup
 from ir.core.registry.traits import Trait
 from ir.core.tracing import graph_of, trace_body
 from ir.errors import GraphError, UnsupportedError
-from ir.types import Dim, ScalarType, Type, format_dim
+from ir.types import Dim, ScalarType, Type
 from ir.types.dimensions import substitute
-from ir.types.formulas import Formula, evaluate
+from ir.types.formulas import Formula, evaluate, text_of
 from ir.values import Value
 
 Rule = Callable[..., Value]
@@ -156,7 +156,7 @@ def _bound(value: Any, bindings: Mapping[str, Dim]) -> Any:
         return substitute(value, bindings)
     if isinstance(value, Formula):
         if (result := evaluate(value, bindings)) is None:
-            raise GraphError(f"the size {format_dim(value)} is unknown here")
+            raise GraphError(f"the size {text_of(value)} is unknown here")
         return result
     if isinstance(value, slice):
         return slice(*_bound((value.start, value.stop, value.step), bindings))

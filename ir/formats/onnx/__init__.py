@@ -1,8 +1,8 @@
 """ONNX models. `model.read_model` checks one, and its `Model` gives the graph for all sizes or for one signature.
 
 The modules, in pipeline order: `tensors` and `structure` read the file, `survey` lists what is unsupported, `weights`
-sorts the stored tensors, and `translation` has `scope` walk the nodes with the translators of `operators`, which `table`
-holds. `symbolic` and `sizes` follow the arithmetic on open sizes.
+sorts the stored tensors, and `translation` has `scope` walk the nodes with the translators of `operators`, which
+`table` holds. `symbolic` and `sizes` follow the arithmetic on open sizes.
 This module alone works without the `onnx` package.
 """
 

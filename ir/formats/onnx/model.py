@@ -51,7 +51,7 @@ class Model(models.Model):
     static: Static
     """The inputs that the user made part of the signature."""
 
-    is_general, needs_sizes = False, True
+    is_general, is_translated = False, True
 
     def __post_init__(self) -> None:
         graph, declared = Context().create_graph(), self.body.declared
@@ -89,7 +89,7 @@ class Model(models.Model):
         return super().declared_graph()
 
     def output_type(self) -> Type:
-        """A file may declare what it likes. That counts only without a graph for all sizes, and each result is checked."""
+        """What the file declares counts only without a graph for all sizes, and each result is then checked."""
         if self._general is not None:
             return self._general.graph.get_output_node().type
         outputs, names = {}, dimension_names([node.type for node in self.outline.inputs])
@@ -121,7 +121,7 @@ class Model(models.Model):
         return {name: signatures.layout_for(given[name], self.body.declared[name], f"input {name!r}") for name in given}
 
     def translate(self, given: Mapping[str, Any], static: Static | None = None) -> Instance:
-        """Gives what a call runs. It specialises the graph for all sizes if it can, and else imports the model again."""
+        """Gives what a call runs. It specialises the graph for all sizes if it can, and else imports again."""
         layouts = self._layouts(given)
         if (general := self._general_for(layouts)) is not None:
             if Effect.SIZES in general.graph.effects:

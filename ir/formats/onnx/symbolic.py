@@ -102,7 +102,7 @@ def _apply(node: Node, *operands: Any) -> NumpyArray:
         return objects([functools.reduce(_ON_INTEGERS[_REDUCTIONS[node.op]], operands[0].flat)], node.shape)
     if node.op == "Cast":
         function: Callable[..., Any] = functools.partial(_cast, node)
-    elif source is bit and node.op in ("Add", "Subtract") or (source is not bit and node.op.startswith("Bitwise")):
+    elif node.op in ("Add", "Subtract") if source is bit else node.op.startswith("Bitwise"):
         raise _NoFormula
     else:
         function = (_ON_RATIOS if source.is_float else _ON_INTEGERS)[node.op]

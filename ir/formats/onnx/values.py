@@ -1,6 +1,6 @@
 """What an ONNX name stands for during an import: a tensor, a sequence of them, or an empty optional.
 
-A tensor is known as a NumPy array, or holds formulas of sizes, or is a node. An optional that is present is its content.
+A tensor is a known NumPy array, or formulas of sizes, or a node. An optional that is present is its content.
 """
 
 from __future__ import annotations

@@ -19,6 +19,7 @@ from absl import flags
 
 import ir
 import lower
+from ir.core.registry.operation import Effect
 from ir.errors import count, printable
 from ir.formats.models import Model
 from ir.rewrite.optimizer import checked_patterns
@@ -77,9 +78,13 @@ def _compare_engines(
     graph: ir.Graph, inputs: list[Any], load_time: float, settings: dict[str, Any], options: flags.FlagValues
 ) -> None:
     request = Request([node.type for node in graph.inputs], checked_patterns(ir.default_patterns(), fast_math=False))
-    optimized, optimize_time = _timed(lambda: prepare_program(graph, request))
-    function = lower.compile(optimized, optimize=False, **settings)
-    _, compile_time = _timed(function.warmup)
+    if Effect.SIZES in graph.effects:  # Only a call gets to the later stages, and it optimises each by itself.
+        function, optimize_time = _timed(lambda: lower.compile(graph, **settings))
+        _, compile_time = _timed(partial(_wait_for, function, inputs, options.seed))
+    else:
+        optimized, optimize_time = _timed(lambda: prepare_program(graph, request))
+        function = lower.compile(optimized, optimize=False, **settings)
+        _, compile_time = _timed(function.warmup)
     compiled = _median(partial(_wait_for, function, inputs, options.seed), options.calls)
     interpreted = _median(lambda: ir.evaluate(graph, inputs, key=options.seed), options.calls)
     rows = [

@@ -1,9 +1,9 @@
 """Write a graph as one file that runs wherever JAX is installed.
 
 MODEL is any file that `run` reads. Named dimensions stay symbolic, unless --signature lists
-the sizes to serve, which get the tuned kernels. An ONNX model has no symbolic form.
+the sizes to serve, which get the tuned kernels.
 
-  lower export model.ir -o model.lowered
+  lower export model.onnx -o model.lowered
   lower export model.onnx -o model.lowered --signature batch=1,length=128 --signature batch=8,length=128
 """
 
@@ -14,6 +14,8 @@ from typing import Any
 from absl import flags
 
 import lower
+from ir.core.graph import Graph
+from ir.formats.models import Model
 from ir.passes.precision import HALF_TYPES
 from lower.cli import console, models, sizes
 from lower.cli.command import STANDARD_INPUT, Command, UsageError, model_source
@@ -41,9 +43,11 @@ def _export(arguments: Sequence[str], options: flags.FlagValues) -> None:
     model = models.open_model(source, options)
     types = sizes.input_types(model, options.shape)
     signatures = [sizes.with_sizes("signature", [text], types) for text in options.signature or ()]
-    if model.needs_sizes:
-        signatures = list(map(sizes.closed, signatures or [types]))
-    exported = model if signatures and not model.is_general else models.graph_at(model, types)
+    if model.is_translated:
+        signatures = list(map(sizes.closed, signatures))
+        exported: Model | Graph = model if signatures else model.graph_for(types)
+    else:
+        exported = model if signatures and not model.is_general else models.graph_at(model, types)
     names = "platforms", "gradient", "dtype", "precision", "x32"
     settings: dict[str, Any] = {name: options[name].value for name in names}
     with run.interruptible():

@@ -39,13 +39,12 @@ def _folder(tmp_path, monkeypatch):
 
 
 def test_one_error_lists_all_that_is_unsupported():
-    with pytest.raises(ir.UnsupportedError, match="8 unsupported parts") as caught:
+    with pytest.raises(ir.UnsupportedError, match="7 unsupported parts") as caught:
         lower.onnx.load(parse(FAULTY, pads=np.int64([1, 1])))
     for words in [
         "input 's': the element type STRING",
         "local.Mystery 'first': the operator is not supported",
         "'second': version 14 of the operator has no attribute 'slope'",
-        "'third': the size of its result depends on the data",
         "'fourth': mode='mirror' is not supported",
         "'fifth': the element type FLOAT8E4M3FN",
         "'sixth': the attribute 'seed'",
@@ -55,11 +54,11 @@ def test_one_error_lists_all_that_is_unsupported():
 
 
 def test_refusals_that_need_shapes_are_listed_together_too():
-    text = "g (int64[3] x) => (a, b) { [one] a = NonZero(x) [two] b = Unique(x) }"
-    with pytest.raises(ir.UnsupportedError, match=r"(?s)2 unsupported parts.*'one'.*'two'"):
-        lower.onnx.load(parse(text))(x=[1, 0, 2])
-    outputs = lower.onnx.load(parse(text), static_inputs=["x"])(x=[2, 0, 2])
-    assert (outputs["a"].tolist(), outputs["b"].tolist()) == ([[0, 2]], [0, 2])
+    text = """g (float[3] x) => (a, b) {
+        m = Mul(x, w) i = Cast<to = 7>(m) [one] a = Unsqueeze(x, i) [two] b = ReduceSum(x, i) }"""
+    with pytest.raises(ir.UnsupportedError, match=r"(?s)2 unsupported parts.*'one'.*'two'") as caught:
+        lower.onnx.load(parse(text, w=X[0]))(x=[1, 0, 2])
+    assert "the trainable parameter 'w'" in str(caught.value) and "static_inputs" not in str(caught.value)
 
 
 @pytest.mark.parametrize(("opset", "words"), [(6, "older than 7"), (999, "newer than the installed onnx")])
@@ -163,19 +162,18 @@ def test_the_command_line(capsys):
     np.save("x.npy", X)
     assert call("run model.onnx x.npy -o y.npz --engine reference")[0] == 0
     np.testing.assert_array_equal(np.load("y.npz")["y"], X @ W)
-    assert "taking 1 for batch" in call("check model.onnx")[2]
+    assert "output: {y:f32[batch,2]}" in call("check model.onnx")[1]
     for shape in ("5,3", "x=5,3", "batch=5"):
         status, out, err = call(f"show model.onnx --shape {shape}")
         assert (status, err) == (0, "") and "f32[5,2]" in out
     assert call("optimize model.onnx --shape 1,3 -o model.ir")[0] == 0
     np.testing.assert_array_equal(ir.evaluate(ir.load("model.ir"), [X])["y"], X @ W)
     assert "expected f32[batch,3]" in call("show model.onnx --shape 5,4")[2]
-    with pytest.raises(ir.InputError, match="has no fixed shape"):
-        ir.load("model.onnx")
+    assert ir.load("model.onnx").inputs[0].type == ir.f32["batch", 3]
 
     onnx.save(parse(FAULTY, pads=np.int64([1, 1])), "faulty.onnx")
     status, _, err = call("check faulty.onnx")
-    assert (status, len(err.splitlines())) == (2, 9)
+    assert (status, len(err.splitlines())) == (2, 8)
 
 
 def test_without_the_extra():

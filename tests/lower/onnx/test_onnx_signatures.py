@@ -55,12 +55,17 @@ def test_an_input_that_sets_a_shape_joins_the_signature():
         model(X, [5, 5])
 
 
-def test_a_shape_may_not_depend_on_large_inputs_or_parameters():
+def test_a_shape_from_a_large_input_or_a_parameter_comes_from_data():
     text = "g (float[n] x) => (y) { s = ReduceSum(x) k = Cast<to = 7>(s) [fill] y = ConstantOfShape(k) }"
-    with pytest.raises(ir.UnsupportedError, match=r"'fill'.*the large input 'x'.*static_inputs"):
-        lower.onnx.load(parse(text)).graph(ir.f32[5000])
-    with pytest.raises(ir.UnsupportedError, match="the trainable parameter 'w'"):
-        lower.onnx.load(parse(text.replace("Sum(x)", "Sum(w)"), w=X[0])).graph(ir.f32[1])
+    assert lower.onnx.load(parse(text))(np.ones(5000))["y"].shape == (5000,)
+    assert lower.onnx.load(parse(text.replace("Sum(x)", "Sum(w)"), w=X[1]))([0])["y"].shape == (5,)
+
+
+def test_an_axis_may_not_depend_on_a_large_input():
+    proto = parse("g (float[n] x) => (y) { s = ReduceSum(x) k = Cast<to = 7>(s) [add] y = Unsqueeze(x, k) }")
+    with pytest.raises(ir.UnsupportedError, match=r"'add'.*the large input 'x'.*static_inputs"):
+        lower.onnx.load(proto)(np.zeros(5000))
+    assert lower.onnx.load(proto, static_inputs=["x"])(np.zeros(5000))["y"].shape == (1, 5000)
 
 
 def test_a_slice_at_a_run_time_offset_stays_dynamic():
@@ -167,7 +172,7 @@ STOPS = "t = Mul(s, w) top = ReduceMax<keepdims = 0>(t) more = Less(top, most)"
         (("four, c", STOPS), "WhileLoop"),
         (('"", c', STOPS), "WhileLoop"),
         (("n, c", "t = Concat<axis = 0>(s, w) more = Identity(goes)"), None),
-        (("four, yes", "t = Neg(s) more = Less(i, two) u = Abs(s)", ", u"), None),
+        (("four, yes", "t = Neg(s) more = Less(i, two) u = Abs(s)", ", u"), "Iterate"),
     ],
 )
 def test_loops(model, op):

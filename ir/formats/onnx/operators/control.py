@@ -133,7 +133,7 @@ class _Loop:
         return tuple(unpack(state, self.layouts, self.variables))
 
     def counted(self, bound: Any, start: Any) -> list[Any] | None:
-        """A scan, if formulas give the trip count, the first condition, and the step at which the body ends the loop."""
+        """A scan, if formulas give the trip count, the first condition, and the step at which the body stops."""
         try:
             return self.scanned(0 if bound is None else bound * start, start, is_endless=bound is None and start != 0)
         except _Ends as ends:

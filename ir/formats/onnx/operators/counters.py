@@ -23,9 +23,10 @@ def steps_allowed(
     """
     values = _at_step(number, _STEP)
     for initial, old, new in zip(first, before, after, strict=True):
-        if isinstance(old, Tensor) and isinstance(new, Tensor) and isinstance(initial, Tensor) and _is_counter(old):
-            if isinstance(stride := elements(new)[0] - elements(old)[0], int):
-                values |= _at_step(old.node, elements(initial)[0] + stride * _STEP)
+        if not (isinstance(old, Tensor) and isinstance(new, Tensor) and isinstance(initial, Tensor)):
+            continue
+        if _is_counter(old) and isinstance(stride := elements(new)[0] - elements(old)[0], int):
+            values |= _at_step(old.node, elements(initial)[0] + stride * _STEP)
     limits = []
     for comparison in _conjuncts(goes_on.node):
         if elements(comparison) == [1]:

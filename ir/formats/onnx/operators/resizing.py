@@ -1,5 +1,6 @@
 """`Resize` and `Upsample`."""
 
+from fractions import Fraction
 from typing import Any, Literal
 
 import numpy as np
@@ -15,6 +16,8 @@ from ir.ops.resizing import Coordinates, Rounding
 from ir.types import f32, i64, is_size
 from ir.types.dimensions import normalize_axes
 from ir.types.formulas import minimum
+
+_MAX_DENOMINATOR = 1024
 
 
 def _targets(
@@ -39,6 +42,9 @@ def _scaled(length: Any, factor: float) -> Any:
     """In `f32`, as shape inference does."""
     if is_size(length):
         return int(np.float32(length) * np.float32(factor))
+    ratio = Fraction(factor).limit_denominator(_MAX_DENOMINATOR)
+    if -(2**-25) <= (factor - ratio) / factor <= 2**-24:  # So a product that should be whole is not rounded to less.
+        return length * ratio.numerator // ratio.denominator
     scaled = (building().from_size(length, f32) * factor).cast(i64)
     return as_size(settled(Tensor(scaled), "the new size")[0])
 

@@ -1,6 +1,8 @@
 """Reading shapes, and rearranging elements."""
 
+import functools
 import math
+import operator
 from typing import Literal
 
 from ir.core.node import Node
@@ -41,7 +43,7 @@ def reshape(x: Node, shape: Sizes, *, allowzero: int = 0) -> Node:
             require(axis < rank(x), f"the 0 in {shape} copies an axis that {x.type} lacks")
             shape[axis] = x.shape[axis]
     if any(isinstance(dim, Node) for dim in shape) and -1 not in [dim for dim in shape if isinstance(dim, int)]:
-        given = abs(math.prod(shape)).maximum(1)  # Any of them may be the -1.
+        given = abs(functools.reduce(operator.mul, shape)).maximum(1)  # Any of them may be the -1.
         left = building().from_size(math.prod(open_dims(x)), given.scalar) // given
         shape = [dim.equal(-1).where(left, dim) if isinstance(dim, Node) else dim for dim in shape]
     shape = list(map(as_size, shape))

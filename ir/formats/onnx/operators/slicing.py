@@ -9,7 +9,7 @@ from ir.core.node import Node
 from ir.formats.onnx.operators.common import along, axis_of, checked, open_dims, rank, require, reshaped
 from ir.formats.onnx.sizes import as_size, elements, is_formula, prefer_known
 from ir.formats.onnx.table import KnownInts, Site, Sizes, translates
-from ir.formats.onnx.values import Tensor
+from ir.formats.onnx.values import Tensor, building
 from ir.ops.arrays import sliced_range
 from ir.types import is_size
 from ir.types.dimensions import agree, normalize_axes
