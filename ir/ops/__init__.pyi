@@ -54,8 +54,9 @@ def approx_gelu_derivative(a: Operand, precision: int, approximation_log_buckets
 def approx_sigmoid(a: Operand, precision: int, approximation_log_buckets: int = 5) -> Node:
     """About `sigmoid(a)` on `i64` with `precision` fractional bits."""
 
-def arange(n: int | str | None, scalar_type: ScalarType = i32) -> Node:
-    """The numbers 0 to `n - 1`, all of which an integer type must hold. `n` may be a named dimension."""
+def arange(n: int | str | Any | None, scalar_type: ScalarType = i32) -> Node:
+    """The numbers 0 to `n - 1`, all of which an integer type must hold. `n` may be an open size, or a node that holds a
+    count."""
 
 def argmax(a: Operand, axis: int, keepdims: bool = False) -> Node:
     """The position, as `i32`, of the first NaN along an axis, or else of the first largest element."""
@@ -90,7 +91,7 @@ def attention(query: Operand, key: Operand, value: Operand, bias: Operand = None
 def auc_score(labels: Operand, scores: Operand, fractional_bits: int, debug: bool = False) -> Node:
     """About the area under the ROC curve, for `i64[n]` scores and labels that are 0 or 2^fractional_bits."""
 
-def avg_pool(a: Operand, window: Iterable[int] | int, stride: Iterable[int] | int | None = None, pad_low: Iterable[int] | int = (0,), pad_high: Iterable[int] | int = (0,), dilation: Iterable[int] | int = (1,), ceil_mode: bool = False, count_padding: bool = False, divisor: int | None = None) -> Node:
+def avg_pool(a: Operand, window: Iterable[int] | int, stride: Iterable[int] | int | None = None, pad_low: Sequence[Any] = (0,), pad_high: Sequence[Any] = (0,), dilation: Iterable[int] | int = (1,), ceil_mode: bool = False, count_padding: bool = False, divisor: int | None = None) -> Node:
     """The sum of each window, divided by `divisor` or else by its number of elements."""
 
 def b2a(a: Operand, scalar_type: ScalarType) -> Node:
@@ -123,7 +124,7 @@ def bitwise_or(a: Operand, b: Operand) -> Node:
 def bitwise_xor(a: Operand, b: Operand) -> Node:
     """`a ^ b`."""
 
-def broadcast_to(a: Operand, shape: Sequence[int | str | None]) -> Node:
+def broadcast_to(a: Operand, shape: Sequence[int | str | Any | None]) -> Node:
     """Repeats the operand along new leading axes and axes of size 1."""
 
 def call(graph: Body, arguments: Iterable[Operand]) -> Node:
@@ -147,6 +148,9 @@ def clip(a: Operand, low: Operand, high: Operand) -> Node:
 def clip_2k(a: Operand, k: int) -> Node:
     """Clamps signed words to the range from 0 to 2^k, both included."""
 
+def compress(a: Operand, mask: Operand, axis: int = 0, size: int | str | Any | None = None) -> Node:
+    """`a[mask]`: the mask's axes, which are those of `a` from `axis` on, become one axis of the places of its 1s."""
+
 def concatenate(nodes: Iterable[Operand], axis: int = 0) -> Node:
     """Joins one or more arrays along an axis. They must be equal in all other axes."""
 
@@ -156,10 +160,10 @@ def cond(condition: Operand, if_true: Body, if_false: Body, *operands: Operand) 
 def constant(output_type: Any, value: Any = ...) -> Node:
     """A fixed value of any type."""
 
-def conv(a: Operand, weight: Operand, bias: Operand = None, stride: Iterable[int] | int = (1,), pad_low: Iterable[int] | int = (0,), pad_high: Iterable[int] | int = (0,), dilation: Iterable[int] | int = (1,), groups: int = 1) -> Node:
+def conv(a: Operand, weight: Operand, bias: Operand = None, stride: Iterable[int] | int = (1,), pad_low: Sequence[Any] = (0,), pad_high: Sequence[Any] = (0,), dilation: Iterable[int] | int = (1,), groups: int = 1) -> Node:
     """Correlates with a weight `[out, channels / groups, *window]`. Padding is 0, and crops if negative."""
 
-def conv_transpose(a: Operand, weight: Operand, bias: Operand = None, stride: Iterable[int] | int = (1,), pad_low: Iterable[int] | int = (0,), pad_high: Iterable[int] | int = (0,), dilation: Iterable[int] | int = (1,), groups: int = 1, output_padding: Iterable[int] | int = (0,)) -> Node:
+def conv_transpose(a: Operand, weight: Operand, bias: Operand = None, stride: Iterable[int] | int = (1,), pad_low: Sequence[Any] = (0,), pad_high: Sequence[Any] = (0,), dilation: Iterable[int] | int = (1,), groups: int = 1, output_padding: Iterable[int] | int = (0,)) -> Node:
     """The transpose of `conv`, with a weight `[channels, out / groups, *window]`."""
 
 def cos(a: Operand) -> Node:
@@ -240,6 +244,9 @@ def fourier(a: Operand, inverse: bool = False) -> Node:
 
 def from_bytes(stream: Operand, type: AnyType) -> Node:
     """The bits and integers of a type, read depth first from the start of a `u8` array, as `prf` reads them."""
+
+def from_size(size: Any, scalar_type: ScalarType = i32) -> Node:
+    """A size as a scalar, which must hold it. In `x.sum() / n` or `x + (n - 1)`, a size becomes this by itself."""
 
 def gather(a: Operand, indices: Operand, axis: int = 0) -> Node:
     """`numpy.take`: the axis is replaced by the shape of the indices, which may repeat."""
@@ -353,7 +360,7 @@ def logsumexp(a: Operand, axes: Iterable[int] | int | None = None, keepdims: boo
 def long_division(dividend: Operand, divisor: Operand, signed: bool = False) -> Node:
     """Python's `divmod` on words: a quotient as wide as the dividend, which wraps, and a remainder like the divisor."""
 
-def lp_pool(a: Operand, p: float, window: Iterable[int] | int, stride: Iterable[int] | int | None = None, pad_low: Iterable[int] | int = (0,), pad_high: Iterable[int] | int = (0,), dilation: Iterable[int] | int = (1,), ceil_mode: bool = False, absolute: bool = True, scale_cut_windows: bool = False) -> Node:
+def lp_pool(a: Operand, p: float, window: Iterable[int] | int, stride: Iterable[int] | int | None = None, pad_low: Sequence[Any] = (0,), pad_high: Sequence[Any] = (0,), dilation: Iterable[int] | int = (1,), ceil_mode: bool = False, absolute: bool = True, scale_cut_windows: bool = False) -> Node:
     """`sum(abs(a) ** p) ** (1 / p)` of each window, with a gradient of 0 where the sum is 0."""
 
 def lstm(a: Operand, weight_ih: Operand, weight_hh: Operand, bias_ih: Operand = None, bias_hh: Operand = None, hidden: Operand = None, cell: Operand = None, lengths: Operand = None, peepholes: Operand = None, *, reverse: bool = False, batch_first: bool = False, activations: Sequence[str | Sequence[str | float]] = ('sigmoid', 'tanh', 'tanh'), clip: float | None = None, gate_order: Literal['ifgo', 'iofg'] = 'ifgo', coupled: bool = False) -> Node:
@@ -363,13 +370,16 @@ def lstm(a: Operand, weight_ih: Operand, weight_hh: Operand, bias_ih: Operand = 
 def map(graph: Body, input: Operand, *invariants: Operand) -> Node:
     """The vector of `graph(element, *invariants)`, computed for many elements at once. The body has no effects."""
 
+def masked_set(a: Operand, mask: Operand, values: Operand, axis: int = 0) -> Node:
+    """A copy of `a` after NumPy's `a[mask] = values`. Values that do not broadcast to `a[mask]` fail the run."""
+
 def matmul(a: Operand, b: Operand) -> Node:
     """`numpy.matmul`: batch axes broadcast, and an operand of rank 1 counts as a row or a column."""
 
 def max(a: Operand, axes: Iterable[int] | int | None = None, keepdims: bool = False) -> Node:
     """The largest element. NaN propagates, tied elements share the gradient equally, and an empty axis is refused."""
 
-def max_pool(a: Operand, window: Iterable[int] | int, stride: Iterable[int] | int | None = None, pad_low: Iterable[int] | int = (0,), pad_high: Iterable[int] | int = (0,), dilation: Iterable[int] | int = (1,), ceil_mode: bool = False) -> Node:
+def max_pool(a: Operand, window: Iterable[int] | int, stride: Iterable[int] | int | None = None, pad_low: Sequence[Any] = (0,), pad_high: Sequence[Any] = (0,), dilation: Iterable[int] | int = (1,), ceil_mode: bool = False) -> Node:
     """The largest element of each window. NaN propagates, and the first of tied elements gets the gradient."""
 
 def maximum(a: Operand, b: Operand) -> Node:
@@ -399,6 +409,9 @@ def multiply(a: Operand, b: Operand) -> Node:
 def mux(flag: Operand, a: Operand, b: Operand) -> Node:
     """On bits, `a` where the flag is 1 and else `b`. On integers the opposite: `b` where it is 1, else `a`."""
 
+def name_size(a: Operand, axis: int, size: int | str | Any | None = None) -> Node:
+    """The operand, with a name for an unknown dimension, such as one that came from data inside a branch."""
+
 def named_tuple_get(tuple: Operand, key: str) -> Node:
     """A member of a named tuple, by name."""
 
@@ -407,6 +420,12 @@ def negative(a: Operand) -> Node:
 
 def newton_inversion(a: Operand, start: Iterable[Operand] = (), *, iterations: int, denominator_cap_2k: int) -> Node:
     """About `2^c / a` on `i64` or `u64`, for `0 < a < 2^c` and `c = denominator_cap_2k`, by Newton's method."""
+
+def non_max_suppression(boxes: Operand, scores: Operand, iou_threshold: Operand, score_threshold: Operand = None, max_count: int | None = None, scalar_type: ScalarType = i32, size: int | str | Any | None = None) -> Node:
+    """The indices of the boxes that remain when each, best score first, removes those that it overlaps too much."""
+
+def nonzero(a: Operand, scalar_type: ScalarType = i32, size: int | str | Any | None = None) -> Node:
+    """The indices of the elements that are not 0, in row-major order, with a row for each axis. NaN is not 0."""
 
 def nop(a: Operand) -> Node:
     """The operand, of any type. It is a place for a name or an annotation."""
@@ -417,7 +436,7 @@ def not_equal(a: Operand, b: Operand) -> Node:
 def ones(t: AnyType) -> Node:
     """A value of any type with 1 in every element."""
 
-def pad(a: Operand, value: Operand = None, *, low: Iterable[int] | int, high: Iterable[int] | int, mode: Literal['constant', 'reflect', 'edge', 'wrap'] = 'constant') -> Node:
+def pad(a: Operand, value: Operand = None, *, low: Sequence[Any], high: Sequence[Any], mode: Literal['constant', 'reflect', 'edge', 'wrap'] = 'constant') -> Node:
     """Adds `low` elements before and `high` after each of the last axes, as `numpy.pad` does."""
 
 def parameter(name: str, value: Any, type: AnyType | None = None, *, trainable: bool = True) -> Node:
@@ -456,19 +475,19 @@ def quantize(a: Operand, scale: Operand, zero_point: Operand = None, *, scalar_t
 def random(type: AnyType) -> Node:
     """Uniform bits and integers, in any containers. They come from the `key=` of the call, and are no secret."""
 
-def random_bernoulli(p: Operand, shape: Sequence[int | str | None] = ()) -> Node:
+def random_bernoulli(p: Operand, shape: Sequence[int | str | Any | None] = ()) -> Node:
     """Bits that are 1 with probability `p`, which broadcasts with `shape`. A `p` outside 0 to 1 fails the run."""
 
 def random_normal(type: AnyType, mean: float = 0.0, stddev: float = 1.0) -> Node:
     """Floats from a normal distribution."""
 
-def random_permutation(n: int | str | None) -> Node:
+def random_permutation(n: int | str | Any | None) -> Node:
     """A uniform permutation of 0 to `n - 1`, as `u64`."""
 
 def random_uniform(type: AnyType, low: float = 0.0, high: float = 1.0) -> Node:
     """Floats uniform from `low` up to, and never reaching, `high`."""
 
-def ravel_index(indices: Operand, shape: Sequence[int | str | None], scalar_type: ScalarType = i32) -> Node:
+def ravel_index(indices: Operand, shape: Sequence[int | str | Any | None], scalar_type: ScalarType = i32) -> Node:
     """`numpy.ravel_multi_index` of the tuples along the last axis: their places in the flattened `shape`."""
 
 def relu(a: Operand) -> Node:
@@ -480,7 +499,7 @@ def repeat(a: Operand, n: Dim) -> Node:
 def reshape(a: Operand, new_type: AnyType | Iterable[Dim]) -> Node:
     """Reshapes each leaf row by row, and puts the leaves, taken depth first, in the new type's containers."""
 
-def resize(a: Operand, sizes: Sequence[int | str | None] = (), scales: Sequence[float] = (), axes: Iterable[int] | int | None = None, mode: str = 'nearest', coordinates: Literal['half_pixel', 'half_pixel_symmetric', 'pytorch_half_pixel', 'align_corners', 'asymmetric', 'tf_half_pixel_for_nn'] | None = None, rounding: Literal['floor', 'ceil', 'round_prefer_floor', 'round_prefer_ceil'] = 'floor', antialias: bool = False, exclude_outside: bool = False, cubic_coefficient: float = -0.75, region: Sequence[Sequence[float]] = (), fill: float = 0.0) -> Node:
+def resize(a: Operand, sizes: Sequence[int | str | Any | None] = (), scales: Sequence[float] = (), axes: Iterable[int] | int | None = None, mode: str = 'nearest', coordinates: Literal['half_pixel', 'half_pixel_symmetric', 'pytorch_half_pixel', 'align_corners', 'asymmetric', 'tf_half_pixel_for_nn'] | None = None, rounding: Literal['floor', 'ceil', 'round_prefer_floor', 'round_prefer_ceil'] = 'floor', antialias: bool = False, exclude_outside: bool = False, cubic_coefficient: float = -0.75, region: Sequence[Sequence[float]] = (), fill: float = 0.0) -> Node:
     """Resamples some axes, by default the last, to `sizes` or by `scales`. The defaults are PyTorch's
     `interpolate`'s."""
 
@@ -505,28 +524,28 @@ def scatter_nd(a: Operand, indices: Operand, updates: Operand, combine: Literal[
 def segment_cumsum(a: Operand, continues: Operand, first: Operand) -> Node:
     """Prefix sums that restart: `result[0] = first` and `result[i + 1] = a[i] + continues[i] * result[i]`."""
 
-def segment_max(data: Operand, segment_ids: Operand, optional: Iterable[Operand] = (), *, num_segments: int | str | None) -> Node:
+def segment_max(data: Operand, segment_ids: Operand, optional: Iterable[Operand] = (), *, num_segments: int | str | Any | None) -> Node:
     """Row `r` is the maximum of the rows of `data` whose id is `r`, as in `send_ue_recv`. Ids have any order."""
 
-def segment_mean(data: Operand, segment_ids: Operand, optional: Iterable[Operand] = (), *, num_segments: int | str | None) -> Node:
+def segment_mean(data: Operand, segment_ids: Operand, optional: Iterable[Operand] = (), *, num_segments: int | str | Any | None) -> Node:
     """Row `r` is the mean of the rows of `data` whose id is `r`, as in `send_ue_recv`. Ids have any order."""
 
-def segment_min(data: Operand, segment_ids: Operand, optional: Iterable[Operand] = (), *, num_segments: int | str | None) -> Node:
+def segment_min(data: Operand, segment_ids: Operand, optional: Iterable[Operand] = (), *, num_segments: int | str | Any | None) -> Node:
     """Row `r` is the minimum of the rows of `data` whose id is `r`, as in `send_ue_recv`. Ids have any order."""
 
-def segment_softmax(data: Operand, segment_ids: Operand, optional: Iterable[Operand] = (), *, num_segments: int | str | None) -> Node:
+def segment_softmax(data: Operand, segment_ids: Operand, optional: Iterable[Operand] = (), *, num_segments: int | str | Any | None) -> Node:
     """`exp(data)` scaled to sum to 1 over the rows that share an id, safe from overflow. Masked rows are 0."""
 
-def segment_sum(data: Operand, segment_ids: Operand, optional: Iterable[Operand] = (), *, num_segments: int | str | None) -> Node:
+def segment_sum(data: Operand, segment_ids: Operand, optional: Iterable[Operand] = (), *, num_segments: int | str | Any | None) -> Node:
     """Row `r` is the sum of the rows of `data` whose id is `r`, as in `send_ue_recv`. Ids have any order."""
 
 def selu(a: Operand, alpha: float = 1.6732632423543772, scale: float = 1.0507009873554805) -> Node:
     """`scale * elu(a, alpha)`."""
 
-def send_u_recv(x: Operand, src_index: Operand, dst_index: Operand, optional: Iterable[Operand] = (), reduce_op: Literal['sum', 'mean', 'max', 'min'] = 'sum', out_size: int | str | None = None) -> Node:
+def send_u_recv(x: Operand, src_index: Operand, dst_index: Operand, optional: Iterable[Operand] = (), reduce_op: Literal['sum', 'mean', 'max', 'min'] = 'sum', out_size: int | str | Any | None = None) -> Node:
     """As `send_ue_recv`, with the messages `x[src_index[e]]`."""
 
-def send_ue_recv(x: Operand, y: Operand, src_index: Operand, dst_index: Operand, optional: Iterable[Operand] = (), message_op: Literal['add', 'sub', 'mul', 'div'] = 'add', reduce_op: Literal['sum', 'mean', 'max', 'min'] = 'sum', out_size: int | str | None = None) -> Node:
+def send_ue_recv(x: Operand, y: Operand, src_index: Operand, dst_index: Operand, optional: Iterable[Operand] = (), message_op: Literal['add', 'sub', 'mul', 'div'] = 'add', reduce_op: Literal['sum', 'mean', 'max', 'min'] = 'sum', out_size: int | str | Any | None = None) -> Node:
     """Row `r` reduces the messages `x[src_index[e]] <message_op> y[e]` of the edges with `dst_index[e] == r`."""
 
 def send_uv(x: Operand, y: Operand, src_index: Operand, dst_index: Operand, optional: Iterable[Operand] = (), message_op: Literal['add', 'sub', 'mul', 'div'] = 'add') -> Node:
@@ -607,7 +626,10 @@ def tanh_shrink(a: Operand) -> Node:
 def taylor_exponent(a: Operand, taylor_terms: int, fixed_precision_points: int) -> Node:
     """About `exp(a)` on `i64` with up to 15 fractional bits: a power of two times a Taylor series."""
 
-def top_indices(a: Operand, k: int, largest: bool = True) -> Node:
+def to_size(count: Operand, size: int | str | Any | None = None) -> Node:
+    """An empty `bit[size, 0]`, whose first dimension is the count. A negative count fails the run."""
+
+def top_indices(a: Operand, k: Any, largest: bool = True) -> Node:
     """The positions, as `i32`, of the `k` largest or smallest elements along the last axis, best first."""
 
 def truncate(a: Operand, scale: int) -> Node:
@@ -615,6 +637,13 @@ def truncate(a: Operand, scale: int) -> Node:
 
 def tuple_get(tuple: Operand, index: int) -> Node:
     """A member of a tuple or a named tuple, by position."""
+
+def unique(a: Operand, axis: int | None = None, sorted: bool = True, size: int | str | Any | None = None) -> Node:
+    """The distinct elements, or the distinct slices along `axis`: ascending, or without `sorted` as they first
+    occur."""
+
+def unique_all(a: Operand, axis: int | None = None, sorted: bool = True, scalar_type: ScalarType = i32, size: int | str | Any | None = None) -> Node:
+    """`unique` as the field `values`, with the `indices` where each first occurs, and their `counts`."""
 
 def var(a: Operand, axes: Iterable[int] | int | None = None, keepdims: bool = False) -> Node:
     """The variance of floats, dividing by their number."""

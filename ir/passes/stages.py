@@ -92,8 +92,13 @@ class Stage:
 
 def _call(copy: Copy, node: Node, build: Any, operands: list[Node], attrs: Mapping[str, Any]) -> Node:
     """Adds one half of a node, as a call that errors take for that node."""
+
+    def traced(*inputs: Node) -> Any:
+        with origin(node.origin):
+            return build(*inputs, **attrs)
+
+    body = trace_body(traced, [operand.type for operand in operands])
     with origin(node.origin):
-        body = trace_body(lambda *inputs: build(*inputs, **attrs), [operand.type for operand in operands])
         half = copy.graph.apply("Call", operands, {"graph": body})
     half.number = node.number
     return half

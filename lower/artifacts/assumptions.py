@@ -14,7 +14,7 @@ from typing import Any
 from ir.core.graph import Graph
 from ir.errors import GraphError
 from ir.types import Dim
-from ir.types.dimensions import dimension_names, noting_equations
+from ir.types.dimensions import dimension_names, noting_equations, total
 from ir.types.formulas import EXTREMES, Atom, Formula, atoms_of, evaluate, least, names_of
 
 
@@ -24,8 +24,8 @@ class Assumptions:
     """The names that follow from others, with their formulas."""
     margins: list[Any] = field(default_factory=list)
     """Formulas that are never negative."""
-    may_be_empty: list[str] = field(default_factory=list)
-    """JAX's symbols are never 0, so each of these names stands for a symbol less 1."""
+    joined: dict[str, Any] = field(default_factory=dict)
+    """The names that may be 0, with what is added to each. JAX's symbols are never 0, so one stands for that sum."""
 
     def hold_for(self, sizes: Mapping[str, Dim]) -> bool:
         if any(evaluate(formula, sizes) != sizes[name] for name, formula in self.derived.items()):
@@ -38,7 +38,13 @@ def assumptions_of(graph: Graph) -> Assumptions:
     solver = _Solver(names)
     for first, second in _equations(graph):
         solver.equate(first, second)
-    return Assumptions(solver.derived, solver.margins, [n for n in _only_joined(graph) if n not in solver.derived])
+    joined: dict[str, Any] = {}
+    for name, added in _only_joined(graph).items():
+        rest = evaluate(added, solver.derived)
+        is_taken = name in solver.derived or any(name in names_of(each) for each in joined.values())
+        if not is_taken and {name, *joined}.isdisjoint(names_of(rest)):
+            joined[name] = rest
+    return Assumptions(solver.derived, solver.margins, joined)
 
 
 def _equations(graph: Graph) -> list[tuple[Dim, Dim]]:
@@ -52,17 +58,20 @@ def _equations(graph: Graph) -> list[tuple[Dim, Dim]]:
     return [pair for pair in dict.fromkeys(pairs) if all(isinstance(dim, Formula) for dim in pair)]
 
 
-def _only_joined(graph: Graph) -> list[str]:
-    """Gives the names of input axes that are concatenated with others and nothing else, as a cache is."""
-    joined, others = set(), set()
+def _only_joined(graph: Graph) -> dict[str, Any]:
+    """Finds the input axes that are concatenated with others and nothing else, as a cache is, and what those add."""
+    joined: dict[Any, Any] = {}
+    others: set[str] = set()
     for node in graph.get_nodes():
         for operand in (each for each in node.operands if each.op == "Input"):
             names = dimension_names([operand.type])
-            if node.op == "Concatenate" and len(set(node.operands)) > 1:
-                joined.add(along := operand.shape[node.attrs["axis"]])
-                names = [name for name in names if name != along]
+            if node.op == "Concatenate" and None not in node.shape:
+                along, whole = (each.shape[node.attrs["axis"]] for each in (operand, node))
+                rest = total([whole]) - along
+                if joined.setdefault(along, rest) == rest and evaluate(rest, dict.fromkeys(names_of(rest), 1)) > 0:
+                    names = [name for name in names if name != along]
             others.update(names)
-    return sorted((dim for dim in joined - others if isinstance(dim, str)), key=str)
+    return {name: rest for name, rest in joined.items() if isinstance(name, str) and name not in others}
 
 
 class _Solver:

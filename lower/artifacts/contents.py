@@ -16,7 +16,7 @@ from ir.formats.storage import Buffer, FilePath, Source
 from ir.passes.extent import require_within_limits
 from ir.types import ArrayType, Dim, Type, as_type, bit, format_dim
 from ir.types.dimensions import bind, bind_formulas, dimension_names, dims_of, paired_dims, sizes
-from ir.types.formulas import Formula, names_of
+from ir.types.formulas import names_of
 from ir.values import TypedValue, Value, Wide, arrays_of, build_value, bytes_of
 from lower.artifacts import archive
 from lower.artifacts.assumptions import Assumptions
@@ -169,7 +169,7 @@ class _Writer:
             "checks": module.has_checks,
             "derived": {name: format_dim(formula) for name, formula in module.assumed.derived.items()},
             "margins": list(map(format_dim, module.assumed.margins)),
-            "may_be_empty": module.assumed.may_be_empty,
+            "joined": {name: format_dim(formula) for name, formula in module.assumed.joined.items()},
             "arrays": [entry for each in stored for entry in self._arrays(each)],  # For callers with JAX alone.
         }
 
@@ -243,7 +243,7 @@ class _Reader:
             constants=list(map(self._value, entry["constants"])),
             has_checks=_field(entry, "checks", bool),
             kept=functools.partial(self._graph, graph),
-            assumed=_read_assumptions({"derived": {}, "margins": [], "may_be_empty": [], **entry}, inputs),
+            assumed=_read_assumptions({"derived": {}, "margins": [], "joined": {}, **entry}, inputs),
         )
 
     def _value(self, entry: Mapping[str, str]) -> TypedValue:
@@ -293,16 +293,16 @@ def _read_constraint(spelled: str) -> str:
 
 def _read_assumptions(entry: Mapping[str, Any], inputs: Sequence[Type]) -> Assumptions:
     """Version 1 has none."""
-    derived = {name: _read_formula(spelled) for name, spelled in entry["derived"].items()}
-    margins = list(map(_read_formula, _strings(entry, "margins")))
+    derived, joined = ({name: _read_size(size) for name, size in entry[key].items()} for key in ("derived", "joined"))
+    margins = list(map(_read_size, _strings(entry, "margins")))
     names = {*derived, *(name for formula in (*derived.values(), *margins) for name in names_of(formula))}
     if strangers := names.difference(dimension_names(inputs)):
         raise ValueError(f"no input has the size {brief(min(strangers, key=str))}")
-    return Assumptions(derived, margins, _strings(entry, "may_be_empty"))
+    return Assumptions(derived, margins, joined)
 
 
-def _read_formula(spelled: str) -> Formula:
-    if len(dims := dims_of([_read_type(f"bit[{spelled}]")])) != 1 or not isinstance(dims[0], Formula):
+def _read_size(spelled: str) -> Dim:
+    if len(dims := dims_of([_read_type(f"bit[{spelled}]")])) != 1 or dims[0] is None:
         raise ValueError(f"expected a formula of sizes, got {brief(spelled)}")
     return dims[0]
 

@@ -200,7 +200,7 @@ class _Runner:
     def _usable(self, module: Module, types: Sequence[Type], sizes: Mapping[str, Dim]) -> Any:
         """The module to call, or None if the kept graph must do. JAX's symbolic sizes are never 0."""
         pairs = zip(dims_of(module.inputs), dims_of(types), strict=True)
-        if any(size == 0 and declared not in (0, *module.assumed.may_be_empty) for declared, size in pairs):
+        if any(size == 0 and declared not in (0, *module.assumed.joined) for declared, size in pairs):
             return None
         return self._exported(module) if module.assumed.hold_for(sizes) else None
 

@@ -33,7 +33,7 @@ def symbolic_types(types: Sequence[Type], constraints: Sequence[str], assumed: A
     names = dimension_names(types)
     spare = (symbol for number in itertools.count() if (symbol := f"size{number}") not in names)
     free = [name for name in names if name not in assumed.derived]
-    named = {name: name if _SYMBOL.fullmatch(name) else next(spare) for name in free}
+    named = {name: name if _SYMBOL.fullmatch(name) and name not in assumed.joined else next(spare) for name in free}
     unknown = [next(spare) for dim in dims_of(types) if dim is None]
     for constraint in constraints:
         for word in re.findall(r"\w+", constraint):
@@ -42,13 +42,13 @@ def symbolic_types(types: Sequence[Type], constraints: Sequence[str], assumed: A
 
     def sizes_in(scope: jax.export.SymbolicScope) -> dict[str, Any]:
         sizes = {name: jax.export.symbolic_shape(symbol, scope=scope)[0] for name, symbol in named.items()}
-        sizes |= {name: sizes[name] - 1 for name in assumed.may_be_empty}
+        sizes |= {name: sizes[name] - evaluate(rest, sizes) for name, rest in assumed.joined.items()}
         return sizes | {name: evaluate(formula, sizes) for name, formula in assumed.derived.items()}
 
     unbounded = sizes_in(jax.export.SymbolicScope())
-    restated = {name: f"({unbounded[name]})" for name in (*assumed.derived, *assumed.may_be_empty)}
+    restated = {name: f"({unbounded[name]})" for name in (*assumed.derived, *assumed.joined)}
     bounds = [re.sub(r"\w+", lambda word: restated.get(word[0], word[0]), each) for each in constraints]
-    bounds += [f"{evaluate(margin, unbounded)} >= 0" for margin in assumed.margins]
+    bounds += [f"{evaluate(margin, unbounded)} >= 0" for margin in (*assumed.margins, *assumed.joined)]
     bounds += [f"{symbol} <= {MAX_SYMBOLIC_SIZE}" for symbol in (*named.values(), *unknown)]
     try:
         scope = jax.export.SymbolicScope(bounds)

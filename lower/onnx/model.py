@@ -1,4 +1,4 @@
-"""An ONNX model as a function. It is imported and compiled for each signature of inputs."""
+"""An ONNX model as a function. It is compiled for each signature of inputs."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any

@@ -192,7 +192,8 @@ def test_named_dimensions_flow_through_types(g):
     assert (x @ np.ones((4, 2), np.float32)).shape == ("batch", 2)
     assert (x.T @ x).shape == (4, 4)
     assert x.reshape([-1, 2, 2]).shape == x.reshape(["batch", 2, 2]).shape == ("batch", 2, 2)
-    assert (x[::-1].shape, x[1:].shape, ops.concatenate([x, x]).shape) == (("batch", 4), (None, 4), (None, 4))
+    assert (x[::-1].shape, ops.concatenate([x, x]).shape) == (("batch", 4), (2 * ir.dim("batch"), 4))
+    assert str(x[1:].type) == "f32[max(batch-1,0),4]"
     assert g.call(ir.trace(lambda a: a.sum([1]), ir.f32["n", "m"]), [x]).shape == ("batch",)
     with pytest.raises(ir.GraphError, match="differ, batch and other"):
         x + g.input(ir.f32["other", 4])

@@ -53,7 +53,7 @@ SHAPE_ROWS = [
     ("replace_dim", (S, 3, 9), ERROR),
     ("broadcast", (S, None), None),
     ("broadcast", ([5, 1, "n"], [3, 1]), (5, 3, "n")),
-    ("broadcast", ([-1, -1, -1, -1], [5, 1, 0, -1]), (5, None, None, None)),
+    ("broadcast", ([-1, -1, -1, -1], [5, 1, 0, -1]), (5, None, 0, None)),
     ("broadcast", ([2], [3]), ERROR),
     ("get_input", (0,), ERROR),
     ("set_output", (1, S), ERROR),
@@ -68,7 +68,7 @@ DIM_ROWS = [
     *[("merge", (-1, 3), 3), ("merge", ("n", -1), "n"), ("merge", (2, 3), ERROR), ("merge", ("n", "m"), ERROR)],
     *[("with_value", (-1, 3), 3), ("with_value", (3, 3), 3), ("with_value", (2, 3), ERROR)],
     *[("num_elements", (shape,), n) for shape, n in [(None, None), (S, None), ([-1, 0], 0), ([], 1), ([2, 3], 6)]],
-    *[("add", ("n", 0), "n"), ("add", ("n", 1), None), ("add", (2, 3), 5), ("add", (2**62, 2**62), ERROR)],
+    *[("add", ("n", 0), "n"), ("add", ("n", 1), ir.dim("n") + 1), ("add", (2, 3), 5), ("add", (2**62, 2**62), ERROR)],
     *[("subtract", ("n", 0), "n"), ("subtract", (5, -1), None), ("subtract", (3, 2), 1), ("subtract", (2, 3), ERROR)],
     *[("multiply", ("n", 1), "n"), ("multiply", (-1, 0), 0), ("multiply", (2, 3), 6), ("multiply", (2**62, 2), ERROR)],
     *[("divide", ("n", 1), "n"), ("divide", (-1, 2, True), None), ("divide", (7, 2), 3)],
@@ -106,7 +106,7 @@ def test_queries_and_the_identity_of_unknowns():
         assert unknown != c.unknown_dim()
         return [first[2] * 1, first[2] * 2]
 
-    assert shape_from(function, [[0, None, "n"], None]) == ("n", None)
+    assert shape_from(function, [[0, None, "n"], None]) == ("n", 2 * ir.dim("n"))
 
 
 def test_unset_and_unknown_outputs():

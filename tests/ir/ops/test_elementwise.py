@@ -11,6 +11,7 @@ import pytest
 import ir
 import lower.lowering.rules  # noqa: F401  Importing them gives the ops their lowerings.
 from ir import ops
+from ir.core.registry.counting import CountingOp
 from ir.core.registry.table import all_ops
 from tests.support.engines import both_engines
 from tests.support.numbers import FLOATS, INTEGERS, edge_values, leaf
@@ -36,7 +37,9 @@ DIVISIONS = {
 
 def test_every_built_in_op_has_a_meaning_on_both_backends():
     for op in all_ops():
-        if not op.is_custom and op.name != "Input" and op.build is None:
+        if isinstance(op, CountingOp):
+            assert callable(op.count) and callable(op.finish), op.name
+        elif not op.is_custom and op.name != "Input" and op.build is None:
             assert "any" in op.rules or {"numpy", "jax"} <= op.rules.keys(), op.name
 
 

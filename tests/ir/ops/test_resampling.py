@@ -82,7 +82,7 @@ def test_edge_cases_of_resize_through_the_text_form(engine, given, options, want
 @both_engines
 def test_resize_with_open_dimensions(engine):
     graph = ir.trace(lambda x, like: (x.resize(like.shape), x.resize(scales=[1, 1.5])), f32["h", "w"], f32[2, "m"])
-    assert str(graph.get_output_node().type) == "(f32[2,m], f32[h,?])"
+    assert str(graph.get_output_node().type) == "(f32[2,m], f32[h,(3*w)//2])"
     first, second = engine(graph)(np.float32([[1, 2]]), floats(2, 4))
     assert (first.tolist(), second.tolist()) == ([[1, 1, 2, 2]] * 2, [[1, 1, 2]])
 

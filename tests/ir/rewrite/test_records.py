@@ -5,6 +5,7 @@ import json
 import random
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import ir
@@ -104,3 +105,12 @@ def test_bisect_finds_the_wrong_rewrite():
     assert len(rewrites) > 3
     assert ir.bisect(graph, rewrites, [-2.0]).pattern == "wrong"
     assert ir.bisect(graph, rewrites, [2.0]) is None
+
+
+def test_records_of_a_graph_whose_sizes_version_1_did_not_know_still_replay():
+    graph = ir.load(SAMPLES / "unknown-sizes-v1.ir")
+    assert graph.get_node_by_id(2).type == ir.f32[2 * ir.dim("n"), 2]
+    replayed = ir.replay(graph, ir.load_rewrites(SAMPLES / "unknown-sizes-rewrites-v1.json"))
+    assert replayed.get_num_nodes() < graph.get_num_nodes()
+    inputs = [np.arange(8, dtype=np.float32).reshape(4, 2)] * 2
+    assert_trees_equal(ir.evaluate(replayed, inputs), ir.evaluate(graph, inputs))

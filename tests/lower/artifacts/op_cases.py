@@ -5,6 +5,7 @@ import numpy as np
 import ir
 from ir import bit, f32, f64, i8, i32, i64, i128, ops, u8, u32, u64
 from ir.core.registry import table
+from ir.core.registry.counting import CountingOp
 from ir.values import build_value, from_integers
 from ir.values.host import to_host
 
@@ -136,6 +137,7 @@ case("Repeat", ROWS, n="n")
 source("Zeros", type=i128["n"])
 source("Ones", type=VECTOR)
 source("Arange", n="n")
+source("FromSize", size=2 * ir.dim("n") + 1, scalar_type=i64)
 source("Random", type=ir.tuple_type([WORDS, i128["n"], u8["n"]]))
 source("RandomNormal", type=ROWS)
 source("RandomUniform", type=f64["n"])
@@ -180,5 +182,14 @@ SHARDS = {"num_shards": 2, "shard_size": 100, "shard_headers": ["id"]}
 case("Shard", ir.named_tuple_type(LEFT), **SHARDS)
 case("ShardWithColumnMasks", ir.named_tuple_type({"id": ir.tuple_type([bit["n"], FIXED])}), **SHARDS)
 
+case("MaskedSet", ROWS, bit["n"], f32[4])
+case("ToSize", i32)
+case("NameSize", ROWS, axis=0)
+case("Nonzero", WORDS)
+case("Compress", ROWS, bit["n"])
+case("Unique UniqueAll", i32["n", 2], axis=0)
+case("NonMaxSuppression", ROWS, f32["n"], f32, max_count=3)
+
+STAGED = {name for name in CASES if isinstance(table.lookup(name), CountingOp)}
 NEVER_RUN = {"Shard", "ShardWithColumnMasks"}
-RUNNABLE = sorted(CASES.keys() - NEVER_RUN)
+RUNNABLE = sorted(CASES.keys() - NEVER_RUN - STAGED)

@@ -104,11 +104,12 @@ def test_a_flipped_bit_is_found_or_harmless():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"manifest": lambda m: m.update(version=2, modules=None)}, "version 2, which is newer"),
+        ({"manifest": lambda m: m.update(version=3, modules=None)}, "version 3, which is newer"),
         ({"manifest": lambda m: m.update(version="1")}, "damaged .expected a version"),
         ({"manifest": lambda m: m.pop("inputs")}, "damaged .it lacks 'inputs'"),
         ({"manifest": lambda m: m.update(output="f33")}, "is damaged"),
         ({"manifest": lambda m: m.update(modules=[])}, "is damaged"),
+        ({"manifest": lambda m: m["modules"][0].update(margins=["8-rows"])}, "no input has the size 'rows'"),
         ({"modules": None}, "damaged .it lacks 'modules/0.jax'"),
         ({"arrays": b"1234"}, r"damaged .arrays/\w+.0 is missing, or is no f32\[2\]"),
         ({"lowered.json": b"{"}, "damaged .lowered.json is not JSON"),
@@ -149,3 +150,11 @@ def test_the_documented_lines_call_it_with_jax_alone(tmp_path, monkeypatch):
     np.testing.assert_allclose(json.loads(printed), expected, rtol=1e-5)
     with pytest.raises(RuntimeError, match="index 10 is out of range"):
         exec(alone.replace("np.arange(5", "np.arange(6, 11"), {})
+
+
+@pytest.mark.filterwarnings("ignore:JAX .* cannot read")
+def test_version_2_still_runs():
+    """It was exported from `concatenate([cache, new]) * mask`, for `f32["past"]`, `f32["seq"]` and `f32[mask]`."""
+    function = lower.load_exported(SAMPLE.with_name("version2.lowered"))
+    assert function([], [1, 2], [3, 4]).tolist() == [3, 8]
+    assert function([1], [2], [5]).tolist() == [5, 10]

@@ -12,7 +12,7 @@ from ir.core.registry import table
 from ir.formats.storage import read_file
 from ir.types.dimensions import dimension_names, substitute
 from lower.artifacts import contents
-from tests.lower.artifacts.op_cases import CASES, NEVER_RUN, RUNNABLE, draw, graph_for
+from tests.lower.artifacts.op_cases import CASES, NEVER_RUN, RUNNABLE, STAGED, draw, graph_for
 from tests.support.trees import assert_trees_equal
 
 pytestmark = pytest.mark.filterwarnings("ignore:an artifact cannot print")
@@ -62,6 +62,12 @@ def test_no_size_of_integer_product_is_wide_on_tpu(scalar, tmp_path):
 def test_ops_without_a_meaning_are_refused(name, tmp_path):
     with pytest.raises(ir.UnsupportedError, match="cannot run"):
         module_for(graph_for(name), ["cpu"], tmp_path / "file")
+
+
+@pytest.mark.parametrize("name", sorted(STAGED))
+def test_a_result_whose_size_depends_on_data_is_refused_by_node(name, tmp_path):
+    with pytest.raises(ir.UnsupportedError, match=rf"\({name}, op_cases.py:\d+\).*depends on data.*an artifact"):
+        lower.export(graph_for(name), tmp_path / "file")
 
 
 @pytest.mark.parametrize("name", sorted(NEED_SIZES))

@@ -221,8 +221,8 @@ def test_an_onnx_model_goes_by_signatures(reload):
     loaded = reload(model, signatures=[[ir.f32[1, 2]], {"x": ir.f32[3, 2]}])
     for rows in 1, 3:
         assert loaded(x=np.ones((rows, 2)))["y"].tolist() == [[2, 3]] * rows
-    with pytest.raises(ir.InputError, match="signatures="):
-        reload(model)
+    assert loaded.graph.inputs[0].type == ir.f32["n", 2]
+    assert reload(model)(x=np.ones((5, 2)))["y"].tolist() == [[2, 3]] * 5
 
 
 def test_half_precision_is_the_same_compiled_and_exported(reload):

@@ -159,5 +159,5 @@ def test_an_onnx_model_takes_buckets_by_its_declared_names():
     assert not events
     with pytest.raises(ir.InputError, match="no program is foreseen"):
         model(np.ones((5, 2)))
-    with pytest.raises(ir.UnsupportedError, match="where to trim"):
-        lower.onnx.load(parser.parse_model(text.format("rows")), buckets={"n": [4]}, pad_values=0)
+    renamed = lower.onnx.load(parser.parse_model(text.format("rows")), buckets={"n": [4]}, pad_values=0)
+    assert renamed(np.ones((3, 2)))["y"].shape == (3, 2)

@@ -55,9 +55,9 @@ def test_one_error_lists_all_that_is_unsupported():
 
 def test_refusals_that_need_shapes_are_listed_together_too():
     text = """g (float[3] x) => (a, b) {
-        m = Mul(x, w) i = Cast<to = 7>(m) [one] a = Unsqueeze(x, i) [two] b = ReduceSum(x, i) }"""
+        m = MatMul(x, w) i = Cast<to = 7>(m) [one] a = Unsqueeze(x, i) [two] b = ReduceSum(x, i) }"""
     with pytest.raises(ir.UnsupportedError, match=r"(?s)2 unsupported parts.*'one'.*'two'") as caught:
-        lower.onnx.load(parse(text, w=X[0]))(x=[1, 0, 2])
+        lower.onnx.load(parse(text, w=W))(x=[1, 0, 2])
     assert "the trainable parameter 'w'" in str(caught.value) and "static_inputs" not in str(caught.value)
 
 
@@ -162,7 +162,7 @@ def test_the_command_line(capsys):
     np.save("x.npy", X)
     assert call("run model.onnx x.npy -o y.npz --engine reference")[0] == 0
     np.testing.assert_array_equal(np.load("y.npz")["y"], X @ W)
-    assert "output: {y:f32[batch,2]}" in call("check model.onnx")[1]
+    assert "output: {y: f32[batch,2]}" in call("check model.onnx")[1]
     for shape in ("5,3", "x=5,3", "batch=5"):
         status, out, err = call(f"show model.onnx --shape {shape}")
         assert (status, err) == (0, "") and "f32[5,2]" in out

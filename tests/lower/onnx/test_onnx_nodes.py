@@ -11,10 +11,13 @@ import pytest
 
 import ir
 import lower
+from ir.formats import text
 
 onnx = pytest.importorskip("onnx", minversion="1.24")
 
 from onnx.backend.test.loader import load_model_tests  # noqa: E402
+
+from ir.formats.onnx.model import read_model  # noqa: E402
 
 NOT_APPLICABLE = [
     r"test_(bernoulli|training_dropout(?!_zero_ratio))",  # These expect one particular draw.
@@ -83,3 +86,39 @@ def test_each_listed_case_exists_and_is_refused():
 @pytest.mark.parametrize("part", range(SLICES))
 def test_all(part):
     check(cases()[part::SLICES])
+
+
+def with_open_sizes(model):
+    """Equal sizes get one name. A short list of integers, such as a shape, keeps its length."""
+    model = onnx.ModelProto.FromString(model.SerializeToString())
+    for declared in (each.type.tensor_type for each in model.graph.input):
+        if len(declared.shape.dim) > 1 or declared.elem_type in (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE):
+            for dim in declared.shape.dim:
+                if dim.dim_value != 1:
+                    dim.dim_param = f"n{dim.dim_value}"
+    return model
+
+
+def imported_once(chosen):
+    """Counts the cases that have a graph for all sizes, in which no input is static. It must give their outputs."""
+    count = 0
+    for case in (each for each in chosen if each.name not in REFUSED and "fp16" not in each.name):  # NumPy's rounding.
+        ((inputs, outputs), *_) = case.data_sets
+        try:
+            graph = read_model(with_open_sizes(case.model)).declared_graph()
+        except (ir.UnsupportedError, ir.InputError):
+            continue
+        results = ir.evaluate(text.loads(text.dumps(graph)), plain(inputs))
+        if all(isinstance(each, np.ndarray) for each in plain(outputs)):
+            compare(plain([results[each.name] for each in case.model.graph.output]), plain(outputs), case)
+            count += 1
+    return count
+
+
+def test_a_sample_with_open_sizes():
+    assert imported_once(random.Random(1).sample(cases(), 200)) > 130
+
+
+@pytest.mark.slow
+def test_all_with_open_sizes():
+    assert imported_once(cases()) > 1500

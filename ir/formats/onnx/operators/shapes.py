@@ -12,7 +12,7 @@ from ir.formats.onnx.symbolic import objects
 from ir.formats.onnx.table import Anything, KnownInts, Sizes, translates
 from ir.formats.onnx.values import Tensor, Value, as_content, building
 from ir.types import as_dim, i32, i64
-from ir.types.dimensions import agree, broadcast, normalize_axes
+from ir.types.dimensions import agree, broadcast, normalize_axes, normalize_axis
 from ir.types.formulas import maximum, minimum
 
 BlockOrder = Literal["DCR", "CRD"]
@@ -92,7 +92,8 @@ def tile(x: Node, repeats: Sizes) -> Node:
 
 @translates("Concat")
 def concat(*inputs: Node, axis: int) -> Node:
-    return building().concatenate(inputs, axis)
+    normalize_axis(axis, rank(inputs[0]))
+    return inputs[0] if len(inputs) == 1 else building().concatenate(inputs, axis)
 
 
 @translates("Pad")
