@@ -45,7 +45,7 @@ def sweep_shards(sweep: Sweep, operands: Sequence[Array], edges: Edges, *, mesh:
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _extreme(combine: str, peaks: Array, ties: Array) -> Array:
     reduce = jnp.max if combine == "max" else jnp.min
-    return reducing.extreme(functools.partial(reduce, axis=0), peaks, functools.partial(jnp.any, axis=0))
+    return reducing.extreme(reduce, peaks, 0)
 
 
 @_extreme.defjvp

@@ -52,13 +52,15 @@ def total(array: Array, axes: Sequence[int], *, keepdims: bool = False) -> Array
     return isolated(lambda terms: jnp.sum(terms, tuple(axes), terms.dtype, keepdims=keepdims), array)
 
 
-def extreme(reduce: Callable[[Array], Array], array: Array, reduce_any: Callable[[Array], Array]) -> Array:
-    """`isolated`, for a maximum or a minimum. `reduce_any` says of bits whether any of the same elements is set."""
-    result = isolated(reduce, array)
+def extreme(
+    reduce: Callable[..., Array], array: Array, over: Any = -1, reduce_any: Callable[..., Array] = jnp.any
+) -> Array:
+    """`reduce(array, over)`, a maximum or a minimum. `reduce_any` says likewise of bits whether any is set."""
+    result = isolated(lambda elements: reduce(elements, over), array)
     if not needs_guards() or not _is_float(array):
         return result
     nan, nothing = jnp.full_like(result, jnp.nan), jnp.full_like(result, -0.0)
-    return result + lax.select(reduce_any(jnp.isnan(array)), nan, nothing)
+    return result + lax.select(reduce_any(jnp.isnan(array), over), nan, nothing)
 
 
 def spread(array: Array, shape: Sequence[Any]) -> Array:

@@ -35,27 +35,15 @@ def takes_kernel(node: Node) -> bool:
 
 
 @ops.conv.rule("jax")
-def _conv(walk: JaxWalk, a: Array, weight: Array, *bias: Array, groups: int, **attrs: Ints) -> Array:
-    if not takes_kernel(walk.node):
-        return walk.expand([a, weight, *bias])
-    geometry = geometry_of(walk.node, walk.lowering.precision)
-    return _finished(convolve(Role.RESULTS, geometry, _last(a), _last(weight)), *bias)
-
-
 @ops.conv_transpose.rule("jax")
-def _conv_transpose(walk: JaxWalk, a: Array, weight: Array, *bias: Array, groups: int, **attrs: Ints) -> Array:
+def _conv(walk: JaxWalk, a: Array, weight: Array, *bias: Array, groups: int, **attrs: Ints) -> Array:
+    """The kernel has the channels last. XLA cancels the transpositions between one layer and the next."""
     if not takes_kernel(walk.node):
         return walk.expand([a, weight, *bias])
     geometry = geometry_of(walk.node, walk.lowering.precision)
-    return _finished(convolve(Role.IMAGES, geometry, _last(weight), _last(a)), *bias)
-
-
-def _last(array: Array) -> Array:
-    """Puts the channels last. XLA cancels the transpositions between one layer and the next."""
-    return jnp.moveaxis(array, 1, -1)
-
-
-def _finished(result: Array, *bias: Array) -> Array:
+    a, weight = jnp.moveaxis(a, 1, -1), jnp.moveaxis(weight, 1, -1)
+    is_plain = walk.node.op == "Conv"
+    result = convolve(Role.RESULTS, geometry, a, weight) if is_plain else convolve(Role.IMAGES, geometry, weight, a)
     return jnp.moveaxis(result + reducing.spread(bias[0], result.shape) if bias else result, -1, 1)
 
 

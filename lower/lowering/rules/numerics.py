@@ -9,7 +9,7 @@ from jax import Array, lax
 from ir.ops import numerics as ops
 from ir.ops.common import widen
 from ir.values import filled
-from lower.kernels import bits, ranking, reducing
+from lower.kernels import bits, ranking
 from lower.lowering.walk import JaxWalk
 from lower.runtime import x64
 
@@ -21,11 +21,7 @@ def _top_indices(walk: JaxWalk, a: Array, *, k: int, largest: bool) -> Array:
     top, a = partial(_top, k=k, largest=largest), lax.stop_gradient(a)
     if not largest or a.dtype != np.float32 or not ranking.has_long_rows(a, k):
         return top(a)
-
-    def peak(blocks: Array) -> Array:
-        return reducing.extreme(partial(jnp.max, axis=-1), blocks, partial(jnp.any, axis=-1))
-
-    return lax.platform_dependent(a, cpu=partial(ranking.top_positions, top, peak), default=top)
+    return lax.platform_dependent(a, cpu=partial(ranking.top_positions, top), default=top)
 
 
 def _top(a: Array, k: int, largest: bool) -> Array:

@@ -43,16 +43,12 @@ def _prod(a: Value, axes: Ints, scalar: ScalarType) -> Value:
     return converted(jnp.prod(factors, axes, factors.dtype), a.dtype)
 
 
-def _extreme(reduce: Callable[..., Array], a: Array, axes: Ints) -> Array:
-    return reducing.extreme(partial(reduce, axis=axes), a, partial(jnp.any, axis=axes))
-
-
 def _max(a: Value, axes: Ints, scalar: ScalarType) -> Value:
-    return wide.reduce(wide.maximum, a, scalar.min, axes) if isinstance(a, Wide) else _extreme(jnp.max, a, axes)
+    return wide.reduce(wide.maximum, a, scalar.min, axes) if isinstance(a, Wide) else reducing.extreme(jnp.max, a, axes)
 
 
 def _min(a: Value, axes: Ints, scalar: ScalarType) -> Value:
-    return wide.reduce(wide.minimum, a, scalar.max, axes) if isinstance(a, Wide) else _extreme(jnp.min, a, axes)
+    return wide.reduce(wide.minimum, a, scalar.max, axes) if isinstance(a, Wide) else reducing.extreme(jnp.min, a, axes)
 
 
 def _reduction(op: Op, reduce: Reduce) -> None:
@@ -73,8 +69,7 @@ def _position(op: Op, find: Callable[..., Array], extreme: Reduce) -> None:
         plain = partial(find, axis=axis, index_dtype=np.int32)
         if axis < a.ndim - 1 or a.dtype not in (np.float32, np.float64) or not ranking.has_long_rows(a):
             return plain(a).reshape(walk.shape)
-        scalar = walk.node.operands[0].scalar
-        by_blocks = partial(ranking.position, find, lambda blocks: extreme(blocks, (blocks.ndim - 1,), scalar))
+        by_blocks = partial(ranking.position, find, jnp.max if op is ops.argmax else jnp.min)
         return lax.platform_dependent(lax.stop_gradient(a), cpu=by_blocks, default=plain).reshape(walk.shape)
 
 

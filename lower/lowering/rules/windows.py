@@ -47,9 +47,9 @@ def _window_max(walk: JaxWalk, a: Array, **attrs: Ints) -> Array:
         return fold_taps(walk, a, sliding, fill, pooling.first_largest)
 
     def whole_windows(elements: Array) -> Array:
-        largest = partial(_reduce_window, sliding=sliding, identity=fill, combine=lax.max)
-        any_set = partial(_reduce_window, sliding=sliding, identity=np.False_, combine=lax.bitwise_or)
-        return reducing.extreme(largest, elements, any_set)
+        largest = partial(_reduce_window, identity=fill, combine=lax.max)
+        any_set = partial(_reduce_window, identity=np.False_, combine=lax.bitwise_or)
+        return reducing.extreme(largest, elements, sliding, any_set)
 
     a = padded(jnp, a, sliding.pad_low, sliding.pad_high, fill)
     if not _suits_slices(a, sliding):
