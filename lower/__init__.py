@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from lower.artifacts.exporting import export
     from lower.artifacts.loading import load_exported
     from lower.calls.compiler import Compiled, compile
+    from lower.calls.padded_arrays import PaddedArray
     from lower.custom.registration import register_op
     from lower.custom.wrapping import wrap
 
@@ -26,6 +27,7 @@ _HOMES = {
     "register_op": "lower.custom.registration",
     "wrap": "lower.custom.wrapping",
     "Compiled": "lower.calls.compiler",
+    "PaddedArray": "lower.calls.padded_arrays",
     "compile": "lower.calls.compiler",
     "export": "lower.artifacts.exporting",
     "load_exported": "lower.artifacts.loading",
@@ -33,6 +35,7 @@ _HOMES = {
 
 __all__ = [
     "Compiled",
+    "PaddedArray",
     "compile",
     "export",
     "geometric",

@@ -135,6 +135,8 @@ class Node:
 
     def describe(self) -> str:
         """How messages name the node."""
+        if self.has(Trait.STANDS_IN):
+            return str(self.attrs["place"])
         label = f"%{self.number}" if self.name is None else repr(self.name)
         return printable(f"node {label} ({self.op}{', ' + self.origin if self.origin else ''})")
 

@@ -12,7 +12,9 @@ from ir.core.graph import Graph
 from ir.errors import GraphError, InputError
 from ir.execution.arguments import order_arguments
 from ir.passes.specialize import describe_input, input_bindings
-from ir.types import ScalarType, Type, as_type
+from ir.types import Dim, ScalarType, Type, as_type
+from ir.types.dimensions import dimension_names, dims_of, total
+from ir.types.formulas import Expression, names_of
 from ir.values import Value
 from ir.values.host import read_value
 
@@ -85,6 +87,14 @@ class Model:
         """Gives the graph for these inputs. `static` is what an earlier instance for these types built in."""
         return Instance(self.graph_for(types))
 
+    def open_instance(self, inputs: Sequence[Value | Type], types: Sequence[Type], static: Static) -> Instance:
+        """Gives a graph that takes inputs of these types, some of whose sizes are open, for buckets to pad."""
+        return Instance(self.graph_for(types))
+
+    def growths(self) -> Mapping[str, Dim]:
+        """Gives the inputs' names that a result extends, as a new cache does the old, each with that result's size."""
+        return growths_of(self.outline)
+
     def static_values(self, inputs: Sequence[Value], static: Static) -> Hashable:
         """Gives what tells apart the instances for one list of types."""
         return ()
@@ -101,3 +111,15 @@ class Model:
         other = copy.copy(self)
         other.outline = outline
         return other
+
+
+def growths_of(graph: Graph) -> dict[str, Dim]:
+    growths: dict[str, Dim] = {}
+    names, results = dimension_names([node.type for node in graph.inputs]), dims_of([graph.get_output_node().type])
+    for node in graph.get_nodes():
+        if node.op == "Concatenate" and node.operands[0].op == "Input":
+            old, new = (each.shape[node.attrs["axis"]] for each in (node.operands[0], node))
+            is_result = isinstance(new, Expression) and new in results and set(names_of(new)) <= set(names)
+            if is_result and isinstance(old, str) and old not in names_of(total([new]) - old):
+                growths.setdefault(old, new)
+    return growths

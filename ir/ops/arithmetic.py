@@ -24,6 +24,9 @@ from ir.ops.common import (
     masked,
     require_kind,
 )
+from ir.padding.padder import Padder
+from ir.padding.rules import keeps_apart, pads_by, spread_safely
+from ir.padding.values import Padded
 from ir.types import ArrayType, Type, bit
 from ir.types.dimensions import broadcast
 from ir.values import Array, Value, Wide, to_integers
@@ -246,3 +249,12 @@ def clip(a: ArrayType, low: ArrayType, high: ArrayType) -> Type:
 
 
 composite(clip)(lambda a, low, high: minimum(maximum(a, low), high))
+
+
+@keeps_apart
+def _padded_with_check(p: Padder, a: Padded, b: Padded) -> Node:
+    live = p.sizes.live(p.shape) if p.node.effects else None
+    return p.apply(spread_safely(p, a), spread_safely(p, b) if live is None else live.where(b.node, 1))
+
+
+pads_by(_padded_with_check, divide, floor_divide, modulo, fmod, power)

@@ -4,12 +4,18 @@ import math
 from types import EllipsisType
 from typing import Annotated, Any
 
+from ir.core.node import Node
 from ir.core.registry.attributes import as_amount, as_integer
+from ir.core.registry.operation import open_sizes
 from ir.core.registry.signature import Dims, Ints, primitive
 from ir.core.registry.traits import Trait
 from ir.errors import GraphError, brief, count
 from ir.execution.walk import Walk
 from ir.ops.common import broadcast_leaf, broadcast_type, common_scalar
+from ir.padding import helpers
+from ir.padding.padder import Padder
+from ir.padding.rules import at_capacity, keeps_apart, pads_by, unchanged
+from ir.padding.values import Padded, at_least
 from ir.types import ArrayType, Dim, Shape, Type, format_shape, is_size
 from ir.types.dimensions import broadcast, merge, normalize_axes, normalize_axis, shapes_agree, total
 from ir.types.formulas import Formula, maximum, minimum
@@ -185,3 +191,58 @@ def concatenate(*nodes: ArrayType, axis: int = 0) -> Type:
 @concatenate.rule("any")
 def _concatenate(walk: Walk, *leaves: Value, axis: int) -> Value:
     return map_arrays(lambda *arrays: walk.xp.concatenate(arrays, axis), *leaves)
+
+
+pads_by(unchanged, permute_axes)
+pads_by(at_capacity, broadcast_to, stack)
+
+
+@get_slice.rule("padding")
+def _padded_slice(p: Padder, a: Padded, *, slice: Slice) -> Node:
+    node, kept, axis = a.node, list[SliceElement](), 0
+    for element in expand_slice(slice, a.rank):
+        if element is not None:
+            node, element = _padded_axis(p, node, axis, a.shape[axis], element)
+            axis += 1
+        kept.append(element)
+    return p.apply(node, op=get_slice, slice=tuple(kept))
+
+
+def _padded_axis(p: Padder, node: Node, axis: int, dim: Any, element: Any) -> tuple[Node, SliceElement]:
+    """Gives the array, and a fixed index for this axis of it."""
+    if not isinstance(dim, Formula) and not any(open_sizes(element)):
+        return node, element
+    if not isinstance(element, slice):
+        first, count, step = element + dim * minimum(maximum(-element, 0), 1), 1, 1
+        p.sizes.require(first, f"index {element} is out of range")
+        p.sizes.require(dim - 1 - first, f"index {element} is out of range")
+    else:
+        first, count, step = *sliced_range(dim, element), element.step or 1
+    room = p.sizes.capacity(p.sizes.plain(count))
+    if isinstance(first, int) and first >= 0 and step > 0:
+        node = at_least(node, axis, first + 1) if not isinstance(element, slice) else node
+        return node, slice(first, first + room * step, step) if isinstance(element, slice) else first
+    step = max(-node.shape[axis], min(step, node.shape[axis]))  # type: ignore[operator, type-var]
+    node = helpers.pick(node, p.graph.arange(room) * step + p.sizes.value(p.sizes.plain(first)), axis=axis)
+    return node, slice(None) if isinstance(element, slice) else 0
+
+
+@get.rule("padding")
+def _padded_get(p: Padder, a: Padded, *, index: Ints) -> Node:
+    return _padded_slice(p, a, slice=index)
+
+
+@concatenate.rule("padding")
+@keeps_apart
+def _padded_concatenate(p: Padder, *parts: Padded, axis: int) -> Node:
+    """Each part overwrites the padding of those before it."""
+    axis %= len(p.shape)
+    fixed = next((position for position, part in enumerate(parts[:-1]) if part.is_padded([axis])), len(parts) - 1) + 1
+    whole = p.apply(*parts[:fixed]) if fixed > 1 else parts[0].node
+    offset, room = total(part.shape[axis] for part in parts[:fixed]), p.sizes.capacity(p.shape[axis])
+    for part in parts[fixed:]:
+        spare = part.node.shape[axis] if part.is_padded([axis]) else 0
+        whole = at_least(whole, axis, max(room, min(p.sizes.capacity(offset), room) + spare))
+        whole = helpers.place(whole, part.node, p.sizes.value(offset), axis=axis)
+        offset += part.shape[axis]
+    return whole

@@ -1,6 +1,7 @@
 """Scaled dot-product attention."""
 
 import math
+from typing import Any
 
 from ir.core.node import Node
 from ir.core.registry.signature import composite, primitive
@@ -9,8 +10,11 @@ from ir.errors import GraphError
 from ir.ops.common import FLOATS, common_scalar, require_kind, require_rank
 from ir.ops.products import gemm, matmul
 from ir.ops.reductions import in_f32
-from ir.types import ArrayType, Type
+from ir.padding.padder import Padder
+from ir.padding.values import Padded
+from ir.types import ArrayType, Type, f32, f64
 from ir.types.dimensions import broadcast, shapes_agree, size
+from ir.types.formulas import maximum
 
 
 @primitive("Attention", traits=Trait.HALF_INSIDE | Trait.OWN_KERNEL)
@@ -63,3 +67,20 @@ def _attention(query: Node, key: Node, value: Node, *bias: Node, scale: float | 
 
 def _without(a: Node, axes: set[int]) -> Node:
     return a.reshape([dim for axis, dim in enumerate(a.shape, -len(a.shape)) if axis not in axes])
+
+
+@attention.rule("padding")
+def _padded_attention(p: Padder, query: Padded, key: Padded, value: Padded, *bias: Padded, **attrs: Any) -> Node:
+    """The bias shuts out the padded keys, which must be finite all the same."""
+    depth, length = query.shape[-1], key.shape[-2]
+    queries, changed = query.filled(0, [-1]).node, {}
+    if query.is_padded([-1]) and attrs["scale"] is None:
+        queries, changed = (
+            queries * p.sizes.value(maximum(depth, 1), f64 if query.scalar is f64 else f32).rsqrt().cast(query.scalar),
+            {"scale": 1.0},
+        )
+    mask = [each.node for each in bias]
+    if key.is_padded([-2]):
+        p.sizes.assume(length - 1, "at least one key")
+        mask = [p.sizes.below(length).where(mask[0] if mask else p.graph.zeros(query.scalar), -math.inf)]
+    return p.apply(queries, key.filled(0, [-2, -1]), value.filled(0, [-2]), *mask, **changed)

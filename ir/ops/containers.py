@@ -1,12 +1,20 @@
 """Building tuples and vectors, and taking them apart. Each rule serves every backend, and most cost nothing."""
 
+from typing import Any
+
+from ir.core.node import Node
 from ir.core.registry.signature import Length, primitive
 from ir.core.registry.traits import Trait
 from ir.errors import GraphError, count
 from ir.execution.walk import Walk
 from ir.ops.common import checked_indices, fails_unless_in_range, require_rank
+from ir.padding import helpers
+from ir.padding.padder import Padder
+from ir.padding.rules import keeps_apart, pads_by, unchanged
+from ir.padding.values import Padded, safe_indices
 from ir.types import ArrayType, TupleType, Type, VectorType, u32, u64
-from ir.types.dimensions import merge, size, types_agree
+from ir.types.dimensions import dims_of, merge, size, types_agree
+from ir.types.formulas import Formula
 from ir.values import Array, Value, filled, map_arrays
 
 
@@ -126,3 +134,19 @@ def nop(a: Type) -> Type:
 @nop.rule("any")
 def _unchanged(walk: Walk, a: Value) -> Value:
     return a
+
+
+pads_by(unchanged, create_vector)
+
+
+@vector_get.rule("padding")
+@keeps_apart
+def _padded_vector_get(p: Padder, vec: Padded, index: Padded) -> Node:
+    return p.apply(vec, safe_indices(index, dims_of([vec.type])[0]))
+
+
+@repeat.rule("padding")
+@keeps_apart
+def _padded_repeat(p: Padder, a: Padded, *, n: Any) -> Node:
+    is_guarded = p.is_differentiable and isinstance(n, Formula)
+    return helpers.gate(p.apply(a), p.sizes.below(n)) if is_guarded else p.apply(a)

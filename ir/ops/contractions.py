@@ -16,6 +16,8 @@ from ir.core.registry.table import register
 from ir.core.registry.traits import Trait
 from ir.errors import GraphError, brief, count
 from ir.ops.common import common_scalar
+from ir.padding.padder import Padder
+from ir.padding.values import Padded
 from ir.types import ArrayType, Dim, Shape, Type
 from ir.types.dimensions import broadcast, merge, sizes
 
@@ -173,3 +175,10 @@ def _contract(first: Term, second: Term, needed: set[str]) -> Term:
     a, b = grouped(a, left, batch, rows, inner), grouped(b, right, batch, inner, columns)
     labels = batch + rows + columns
     return (a @ b if inner else a * b).reshape([dims[label] for label in labels]), labels
+
+
+@einsum.rule("padding")
+def _padded_einsum(p: Padder, *operands: Padded, equation: str) -> Node:
+    given, wanted = _parse(equation, [operand.shape for operand in operands])
+    spent = ([axis for axis, label in enumerate(labels) if label not in wanted] for labels in given)
+    return p.apply(*(operand.filled(0, axes) for operand, axes in zip(operands, spent, strict=True)))

@@ -4,21 +4,29 @@ Subgraphs are closed: all that one reads comes in through its inputs.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from ir.core.graph import Graph
+from ir.core.node import Node
 from ir.core.registry.counting import named_sizes
 from ir.core.registry.operation import Effect
 from ir.core.registry.signature import Bits, primitive
 from ir.core.registry.traits import Trait
+from ir.core.tracing import trace_body
 from ir.errors import GraphError, count, printable
 from ir.execution.interpreter import NumpyWalk
 from ir.execution.walk import Walk
 from ir.ops.common import constant_of
+from ir.padding import helpers
+from ir.padding.padder import Padder
+from ir.padding.rules import Refusal, keeps_apart, pads_by, unchanged
+from ir.padding.values import Padded
 from ir.passes.specialize import input_bindings
 from ir.types import ArrayType, TupleType, Type, VectorType, bit
 from ir.types.dimensions import paired_dims, size, substitute, types_agree
+from ir.types.formulas import Formula
 from ir.values import Array, Value, arrays_of, filled, map_arrays
 
 _BIT = ArrayType((), bit)
@@ -192,3 +200,69 @@ def _assert(walk: Walk, condition: Array, input: Value, *, message: str) -> Valu
     if not constant_of(walk.node.operands[0]):
         walk.check(condition, f"Assertion failed: {printable(message)}")
     return input
+
+
+pads_by(unchanged, assert_)
+pads_by(Refusal("it would print the padding"), print)
+
+
+def _body_inputs(p: Padder, graph: Graph, operands: Sequence[Padded]) -> list[Node]:
+    """Gives the last operands of a node with the capacities at which the padded subgraph takes them."""
+    inputs = graph.inputs[len(graph.inputs) - len(operands) :]
+    return [each.as_type(p.sizes.plain_type(node.type)).node for each, node in zip(operands, inputs, strict=True)]
+
+
+@call.rule("padding")
+@keeps_apart
+def _padded_call(p: Padder, *arguments: Padded, graph: Graph) -> Node:
+    body, sizes = p.subgraph(graph)
+    return p.apply(*_body_inputs(p, graph, arguments), *sizes, graph=body)
+
+
+@cond.rule("padding")
+@keeps_apart
+def _padded_cond(p: Padder, condition: Padded, *operands: Padded, if_true: Graph, if_false: Graph) -> Node:
+    (first, sizes), (second, _) = (p.subgraph(each, p.type) for each in (if_true, if_false))
+    return p.apply(condition, *_body_inputs(p, if_true, operands), *sizes, if_true=first, if_false=second)
+
+
+@while_loop.rule("padding")
+@keeps_apart
+def _padded_while_loop(p: Padder, *operands: Padded, condition: Graph, body: Graph, max_steps: int | None) -> Node:
+    (test, sizes), (step, _) = p.subgraph(condition), p.subgraph(body, body.inputs[0].type)
+    return p.apply(*_body_inputs(p, body, operands), *sizes, condition=test, body=step)
+
+
+def _rows(p: Padder, vector: Padded, element: Node) -> tuple[Node, Any]:
+    """Gives the vector with the capacities at which a subgraph takes its elements, and its true length."""
+    assert isinstance(vector.type, VectorType)
+    return vector.as_type(VectorType(vector.type.length, p.sizes.plain_type(element.type))).node, vector.type.length
+
+
+@iterate.rule("padding")
+@keeps_apart
+def _padded_iterate(p: Padder, state: Padded, input: Padded, *invariants: Padded, graph: Graph, **attrs: Any) -> Node:
+    """A padded step does not run."""
+    body, sizes = p.subgraph(graph, TupleType((graph.inputs[0].type, graph.get_output_node().type.members[1])))
+    (rows, length), first = _rows(p, input, graph.inputs[1]), state.as_type(p.sizes.plain_type(graph.inputs[0].type))
+    others = [*_body_inputs(p, graph, invariants), *sizes]
+    if not isinstance(length, Formula):
+        return p.apply(first, rows, *others, graph=body)
+    rows = p.graph.zip([rows, p.sizes.below(length).array_to_vector()])
+    types = _step_inputs([each.type for each in (first.node, rows, *others)])
+    step = trace_body(lambda state, row, *rest: helpers.step_if(row[1], state, row[0], *rest, graph=body), types)
+    return p.apply(first, rows, *others, graph=step)
+
+
+@map.rule("padding")
+@keeps_apart
+def _padded_map(p: Padder, input: Padded, *invariants: Padded, graph: Graph) -> Node:
+    """The invariants get a cotangent from every element, so the padded ones are copies that get none."""
+    body, sizes = p.subgraph(graph)
+    (rows, length), others = _rows(p, input, graph.inputs[0]), [*_body_inputs(p, graph, invariants), *sizes]
+    if not (p.is_differentiable and invariants and isinstance(length, Formula)):
+        return p.apply(rows, *others, graph=body)
+    p.sizes.assume(length - 1, "at least one element")
+    live = p.sizes.below(length)
+    rows = helpers.pick(rows, live.where(p.graph.arange(live.shape[0]), 0), axis=0)
+    return helpers.gate(p.apply(rows, *others, graph=body), live)

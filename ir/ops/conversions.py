@@ -11,6 +11,7 @@ from ir.core.registry.traits import Trait
 from ir.errors import GraphError
 from ir.execution.walk import Walk
 from ir.ops.common import INTEGERS, require_kind, widen
+from ir.padding.rules import pads_by, unchanged
 from ir.types import ArrayType, ScalarType, Type, bit
 from ir.types.dimensions import agree
 from ir.values import Array, Value, Wide, arrays_of, from_integers, to_integers
@@ -86,3 +87,6 @@ def _b2a(walk: Walk, a: Array, *, scalar_type: ScalarType) -> Value:
     packed = np.ascontiguousarray(np.packbits(a, axis=-1, bitorder="little"))
     words: Any = packed.view(scalar_type.dtype.newbyteorder("<")).astype(scalar_type.dtype)
     return Wide(words[..., 0], words[..., 1], scalar_type.is_signed) if scalar_type.is_wide else words[..., 0]
+
+
+pads_by(unchanged, a2b, b2a)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ir.core.node import Node
+from ir.core.registry.operation import open_sizes
 from ir.core.registry.signature import Amounts, Ints, composite, primitive
 from ir.core.registry.traits import Trait
 from ir.errors import GraphError
@@ -17,9 +18,13 @@ from ir.execution.walk import Walk
 from ir.ops.common import NUMBERS, common_scalar, require_kind, require_rank, widen
 from ir.ops.padding import pad, padded
 from ir.ops.reductions import in_f32
-from ir.ops.windows import Sliding, per_axis
+from ir.ops.windows import Sliding, padded_for_windows, per_axis, with_fixed_margins
+from ir.padding.padder import Padder
+from ir.padding.sizes import NoRule
+from ir.padding.values import Padded, at_least
 from ir.types import ArrayType, Dim, Type, is_size
 from ir.types.dimensions import merge, product, sizes, total
+from ir.types.formulas import minimum
 from ir.values import Array
 
 
@@ -163,3 +168,32 @@ def _conv_transpose(a: Node, weight: Node, *bias: Node, groups: int, output_padd
     )
     flipped = flipped.permute_axes([0, 2, 1, 3]).reshape([groups * outputs, channels // groups, *window])
     return conv(a, flipped, *bias, dilation=sliding.dilation, groups=groups)
+
+
+def _padded_channels(a: Padded, weight: Padded, axis: int, groups: int) -> tuple[Padded, Padded]:
+    """`axis` is that of the weight which meets the channels."""
+    weight.require_fixed(range(2 if groups == 1 else 0, weight.rank), "the window, and the channels of groups,")
+    return a.filled(0, [1]), weight.filled(0, [axis])
+
+
+@conv.rule("padding")
+def _padded_conv(p: Padder, a: Padded, weight: Padded, *bias: Padded, groups: int, **attrs: Ints) -> Node:
+    a, weight = _padded_channels(a, weight, 1, groups)
+    a, sliding = with_fixed_margins(p, a, Sliding.of(weight.shape[2:], **attrs), 0)
+    margins = {"pad_low": sliding.pad_low, "pad_high": sliding.pad_high}
+    return p.apply(padded_for_windows(p, a, sliding, 0), weight, *bias, **margins)
+
+
+@conv_transpose.rule("padding")
+def _padded_conv_transpose(p: Padder, a: Padded, weight: Padded, *bias: Padded, groups: int, **attrs: Ints) -> Node:
+    if any(open_sizes(attrs)):
+        raise NoRule("its margins may not follow from padded sizes")
+    a, weight = _padded_channels(a, weight, 0, groups)
+    node = a.filled(0, range(2, a.rank)).node
+    for axis, stride in enumerate(per_axis("stride", attrs["stride"], a.rank - 2), 2):
+        p.sizes.require(minimum(a.shape[axis], p.shape[axis]) - 1, "the spatial axes may not be empty")
+        if a.is_padded([axis]):
+            extra = p.shape[axis] - a.shape[axis] * stride
+            needed = p.sizes.capacity(p.shape[axis]) - (extra if isinstance(extra, int) else 0)
+            node = at_least(node, axis, -(-needed // stride))
+    return p.apply(node, weight, *bias)

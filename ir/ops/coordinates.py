@@ -1,7 +1,8 @@
 """Reading and writing at tuples of indices. An index out of range, or negative, fails the run."""
 
 import math
-from typing import Literal
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from ir.errors import GraphError, count
 from ir.execution.walk import Walk
 from ir.ops.common import checked_indices, common_scalar, constant_of
 from ir.ops.indexing import scatter
+from ir.padding.padder import Padder
+from ir.padding.sizes import NoRule
+from ir.padding.values import Padded, check_indices, with_length
 from ir.types import ArrayType, ScalarType, Shape, Type, f32, format_shape, i32, i64
 from ir.types.dimensions import broadcast, merge, product, shapes_agree, size, sizes
 from ir.values import Array
@@ -127,3 +131,41 @@ def _scatter_nd(a: Node, indices: Node, updates: Node, *, combine: Combine) -> N
     ones = a.graph.ones(wide[rows.shape[0], *[1] * (len(shape) - depth)])
     terms = scatter(ones, places, 1, combine="add")
     return (total / terms if wide.is_float else total // terms).cast(a.scalar).reshape(shape)
+
+
+def _checked_tuples(indices: Padded, shape: Sequence[Any]) -> Node:
+    """Gives the tuples as `i32`, with zeros in their padding."""
+    if 0 in shape[: _depth(indices.node.array_type)]:
+        raise NoRule("the axes that it indexes may not be empty")
+    column = ArrayType(indices.shape[:-1], indices.scalar)
+    for axis in range(indices.shape[-1]):
+        check_indices(Padded(indices.node[..., axis], column, indices.sizes), shape[axis])
+    return indices.filled(0).node.cast(i32)
+
+
+@ravel_index.rule("padding")
+def _padded_ravel_index(p: Padder, indices: Padded, *, shape: Sequence[Any], scalar_type: ScalarType) -> Node:
+    p.sizes.require(scalar_type.max - math.prod(shape), f"there are more places than {scalar_type} can count")
+    _checked_tuples(indices, shape)
+    places = p.graph.zeros(p.sizes.room_type(p.type))
+    for axis, length in enumerate(shape):
+        places = places * p.sizes.value(length, scalar_type) + indices.node[..., axis].cast(scalar_type)
+    return places
+
+
+@gather_nd.rule("padding")
+def _padded_gather_nd(p: Padder, a: Padded, indices: Padded, *, batch_dims: int) -> Node:
+    return p.apply(a, _checked_tuples(indices, a.shape[batch_dims:]))
+
+
+@scatter_nd.rule("padding")
+def _padded_scatter_nd(p: Padder, a: Padded, indices: Padded, updates: Padded, *, combine: Combine) -> Node:
+    """The updates in the padding go to a spare row."""
+    tuples, live, depth = _checked_tuples(indices, a.shape), indices.live(), indices.shape[-1]
+    if live is None:
+        return p.apply(a, tuples, updates)
+    if not depth:
+        raise NoRule("its tuples may not be empty")
+    spare = p.sizes.capacity(a.shape[0])
+    outside = np.array([spare, *[0] * (depth - 1)], np.int32)
+    return p.apply(with_length(a.node, 0, spare + 1), live.where(tuples, outside), updates)

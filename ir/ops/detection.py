@@ -1,5 +1,6 @@
 """Choosing among the boxes that a detector proposes."""
 
+import math
 from typing import Any
 
 from ir.core.node import Node
@@ -8,6 +9,9 @@ from ir.core.registry.signature import Length
 from ir.errors import GraphError
 from ir.ops.common import FLOATS, common_scalar, require_kind, require_rank
 from ir.ops.selections import coordinates_of, require_indexable, set_places, sorted_by
+from ir.padding.padder import Padder
+from ir.padding.rules import keeps_apart
+from ir.padding.values import Padded
 from ir.types import ArrayType, ScalarType, Type, bit, f32, i32
 from ir.types.dimensions import broadcast, merge, product, shapes_agree
 
@@ -46,8 +50,16 @@ def non_max_suppression(
 
 
 def _choose(
-    boxes: Node, scores: Node, overlap: Node, floor: Node | None = None, *, max_count: int | None, **_: Any
+    boxes: Node,
+    scores: Node,
+    overlap: Node,
+    floor: Node | None = None,
+    *,
+    max_count: int | None,
+    live: Node | None = None,
+    **_: Any,
 ) -> tuple[Node, tuple[Node, Node]]:
+    """`live` broadcasts to the scores, and is 0 for those that are only padding."""
     graph, n, rows = boxes.graph, scores.shape[-1], product(scores.shape[:-1])
     if boxes.scalar.bits < 32:
         boxes, overlap = boxes.cast(f32), overlap.cast(f32)
@@ -55,12 +67,14 @@ def _choose(
     def choose_in_row(_: Node, row: Node) -> tuple[Any, Any]:
         order = sorted_by(-row[1], graph.arange(n))
         corners = row[0].gather(order).T
-        alive = graph.ones(bit[n]) if floor is None else row[1].gather(order) > floor
+        alive = row[2].gather(order)
         kept = _suppress(corners[:2].minimum(corners[2:]), corners[:2].maximum(corners[2:]), alive, overlap, max_count)
         return (), (kept, order)
 
     every_box = boxes.broadcast_to([*scores.shape, 4]).reshape(boxes.scalar[rows, n, 4])
-    table = graph.zip([every_box.array_to_vector(), scores.reshape(scores.scalar[rows, n]).array_to_vector()])
+    eligible = graph.ones(bit[scores.shape]) if floor is None else scores > floor
+    columns = (each.reshape(each.scalar[rows, n]) for each in (scores, eligible if live is None else eligible & live))
+    table = graph.zip(each.array_to_vector() for each in (every_box, *columns))
     chosen = graph.iterate(choose_in_row, (), table)[1]
     kept, order = (graph.map(lambda pair, i=i: pair[i], chosen).vector_to_array() for i in range(2))
     number, places = set_places(kept)
@@ -97,3 +111,14 @@ def _indices(chosen: Node, boxes: Node, scores: Node, *_: Node, scalar_type: Sca
 
 
 non_max_suppression.count, non_max_suppression.finish = _choose, _indices
+
+
+@non_max_suppression.rule("padding")
+@keeps_apart
+def _padded_suppression(p: Padder, boxes: Padded, scores: Padded, *thresholds: Padded, size: str, **attrs: Any) -> Node:
+    *rows, n = p.sizes.room(scores.shape)
+    room = math.prod(rows) * (n if attrs["max_count"] is None else min(n, attrs["max_count"]))
+    operands = [each.node.stop_gradient() for each in (boxes, scores, *thresholds)]
+    number, chosen = _choose(*operands, live=scores.live(), **attrs)
+    p.count(size, number, room)
+    return _indices(p.graph.as_node(chosen), *operands, size=room, **attrs)

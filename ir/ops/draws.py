@@ -4,6 +4,7 @@ One rule turns the backend's random words into numbers, so both engines draw the
 """
 
 import math
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -14,8 +15,13 @@ from ir.core.registry.signature import Dims, primitive
 from ir.errors import GraphError, UnsupportedError
 from ir.execution.walk import Walk
 from ir.ops.common import FLOATS, constant_of, require_kind, widen
+from ir.padding import helpers
+from ir.padding.padder import Padder
+from ir.padding.rules import keeps_apart, pads_by
+from ir.padding.values import Padded
 from ir.types import ArrayType, ScalarType, Type, bit, f32, f64
 from ir.types.dimensions import broadcast
+from ir.types.formulas import Formula
 from ir.values import Array
 
 
@@ -89,3 +95,17 @@ def _bernoulli(walk: Walk, p: Array, *, shape: Dims) -> Array:
     p = widen(p)
     walk.check((p >= 0) & (p <= 1), "a probability is not between 0 and 1")
     return _unit_interval(walk, walk.shape, f64 if p.dtype == np.float64 else f32) < p
+
+
+@keeps_apart
+def _padded_draw(p: Padder, *operands: Padded, **attrs: Any) -> Node:
+    """A word follows from its place in the true array, so it is the same with any padding."""
+    given = [each.filled(0).node for each in operands]
+    if not any(isinstance(dim, Formula) for dim in p.shape):
+        return p.apply(*given)
+    true = p.graph.stack([p.sizes.value(dim) for dim in p.shape])
+    roomy = {"shape": tuple(p.sizes.room(p.shape))} if operands else {"type": p.sizes.room_type(p.type)}
+    return p.apply(*given, true, op=helpers.spread(p.node.definition), place=p.sizes.place, **attrs | roomy)
+
+
+pads_by(_padded_draw, random_uniform, random_normal, random_bernoulli)

@@ -11,7 +11,9 @@ from ir.core.registry.traits import Trait
 from ir.errors import GraphError
 from ir.execution.walk import Walk
 from ir.ops.common import broadcast_leaf, checked_indices, common_scalar, fails_unless_in_range, widen
-from ir.types import ArrayType, Type, bit
+from ir.padding.padder import Padder
+from ir.padding.values import Padded, check_indices, safe_indices, with_length
+from ir.types import ArrayType, Type, bit, i32
 from ir.types.dimensions import broadcast, normalize_axis, shapes_agree, sizes
 from ir.values import Array, Value, Wide, filled, from_integers, map_arrays, to_integers
 
@@ -98,3 +100,19 @@ def _scatter(walk: Walk, a: Value, indices: Array, updates: Value, *, axis: int,
         ufuncs: dict[str, np.ufunc] = {"add": add, "multiply": np.multiply, "max": np.maximum, "min": np.minimum}
         ufuncs[combine].at(result, places, updates)
     return from_integers(result, scalar) if isinstance(a, Wide) else result.astype(scalar.dtype)
+
+
+@gather.rule("padding")
+@take_along_axis.rule("padding")
+def _padded_gather(p: Padder, a: Padded, indices: Padded, *, axis: int) -> Node:
+    return p.apply(a, safe_indices(indices, a.shape[axis]))
+
+
+@scatter.rule("padding")
+def _padded_scatter(p: Padder, a: Padded, indices: Padded, updates: Padded, *, axis: int, combine: Combine) -> Node:
+    """The updates in the padding go to a spare row."""
+    if (live := indices.live()) is None:
+        return p.apply(a, safe_indices(indices, a.shape[axis]), updates)
+    check_indices(indices, a.shape[axis])
+    spare = p.sizes.capacity(a.shape[axis])
+    return p.apply(with_length(a.node, axis, spare + 1), live.where(indices.node.cast(i32), spare), updates)

@@ -10,13 +10,20 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
+from ir.core.node import Node
 from ir.core.registry.op import Op, Rule
 from ir.core.registry.signature import primitive
 from ir.errors import GraphError, brief, suggest
 from ir.execution.walk import Walk
 from ir.ops.common import masked
+from ir.ops.sorting import with_column
+from ir.padding import helpers
+from ir.padding.padder import Padder
+from ir.padding.sizes import NoRule
+from ir.padding.values import Padded
 from ir.types import ArrayType, Dim, TupleType, Type, as_pairs, bit
 from ir.types.dimensions import merge, shapes_agree, total
+from ir.types.formulas import Formula
 from ir.values import Array, Value, arrays_of, map_arrays
 from ir.values.tables.layout import NULL_HEADER
 
@@ -197,3 +204,21 @@ def _last_match(table: list[Value], table_keyed: Array, probe: list[Value], prob
 
 join.rule("numpy")(join_rule(_last_match))
 join_with_column_masks.rule("numpy")(join_rule(_last_match))
+
+
+@join.rule("padding")
+@join_with_column_masks.rule("padding")
+def _padded_join(p: Padder, a: Padded, b: Padded, *, t: Kind, headers: Pairs) -> Node:
+    """A padded row is one that is not live."""
+    for table, keys in (a, dict(headers)), (b, dict(headers).values()):
+        assert isinstance(table.type, TupleType)
+        if any(
+            not leaf.with_shape(leaf.shape[1:]).is_concrete for key in keys for leaf in table.type.fields[key].leaves()
+        ):
+            raise NoRule("only the rows of a key may be padded")
+    joined = p.apply(*(with_column(table, NULL_HEADER, lambda live: live.filled(0)) for table in (a, b)))
+    rows = next(a.type.leaves()).shape[0]
+    if t in ("Inner", "Left") or not isinstance(rows, Formula):
+        return joined
+    places, true = p.graph.arange(joined[NULL_HEADER].shape[0]), p.sizes.value(rows)
+    return helpers.pick(joined, (places < true).where(places, places - true + p.sizes.capacity(rows)), axis=0)

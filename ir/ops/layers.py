@@ -9,7 +9,11 @@ from ir.ops.activations import SELU_ALPHA, SELU_SCALE
 from ir.ops.common import FLOATS, NUMBERS, common_scalar, require_kind, require_rank
 from ir.ops.convolutions import check_bias
 from ir.ops.draws import random_bernoulli
+from ir.ops.products import contracted
 from ir.ops.reductions import in_f32
+from ir.padding.padder import Padder
+from ir.padding.rules import pads_by, through_body
+from ir.padding.values import Padded
 from ir.types import ArrayType, Type, f32
 from ir.types.dimensions import merge, normalize_axes
 
@@ -66,3 +70,11 @@ def _dropout(a: Node, *, rate: float, training: bool, shared_axes: Ints, self_no
         return is_kept.where(a / (1 - rate), 0)
     depth = SELU_ALPHA * SELU_SCALE
     return (is_kept.where(a, -depth) + depth * rate) * ((1 - rate) * (1 + rate * depth**2)) ** -0.5
+
+
+@linear.rule("padding")
+def _padded_linear(p: Padder, a: Padded, weight: Padded, *bias: Padded) -> Node:
+    return p.apply(*contracted(a, -1, weight, -1), *bias)
+
+
+pads_by(through_body, dropout)

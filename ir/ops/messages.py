@@ -21,8 +21,13 @@ from ir.ops.common import FLOATS, require_kind, require_rank, widen
 from ir.ops.edge_op import EdgeOp, MessageOp, ReduceOp, checked_operands
 from ir.ops.edges import Place, tile_edges
 from ir.ops.reductions import in_f32
+from ir.padding.padder import Padder
+from ir.padding.rules import pads_by
+from ir.padding.sizes import NoRule
+from ir.padding.values import Padded
 from ir.types import ArrayType, Dim, TupleType, Type, bit, i32
 from ir.types.dimensions import broadcast, merge, shapes_agree
+from ir.types.formulas import Formula
 from ir.values import Array, Value
 
 
@@ -218,3 +223,30 @@ def _reduced(zeros: Array, targets: Array, messages: Array, reduce_op: ReduceOp)
 
 for _op in PRIMITIVES:
     _op.rule("numpy")(_meaning)
+
+
+def _padded_messages(p: Padder, *operands: Padded, **attrs: Any) -> Node:
+    """A padded edge is one that the mask leaves out."""
+    op = p.node.definition
+    assert isinstance(op, EdgeOp)
+    features, indices = list(operands[: len(op.places)]), operands[len(op.places) :][: len(op.index_names)]
+    optional = operands[len(features) + len(indices) :]
+    masks, tiles = ([x.node for x in optional if isinstance(x.type, kind)] for kind in (ArrayType, TupleType))
+    if any(each.is_padded() for each in optional if isinstance(each.type, TupleType)):
+        raise NoRule("prepared edges may not be padded")
+    masks = [mask.flatten() for mask in masks]
+    if (live := p.sizes.live(indices[0].shape[:1])) is not None:
+        masks, tiles = [live & masks[0] if masks else live], []
+    for name, index, (rows, what) in zip(op.index_names, indices, op.limits(p.node), strict=True):
+        if isinstance(rows, Formula):
+            flat = index.node.flatten()
+            wide = flat if flat.scalar.bits >= 32 else flat.cast(i32)
+            holds = (wide >= 0) & (wide < p.sizes.value(p.sizes.plain(rows), wide.scalar))
+            message = f"{name} holds {{value}}, which is out of range for {what}"
+            p.sizes.check(holds | ~masks[0] if masks else holds, message, flat)
+    if attrs.get("message_op") == "div":
+        features[1] = features[1].filled(1)
+    return p.apply(*features, *indices, *masks, *tiles)
+
+
+pads_by(_padded_messages, *PRIMITIVES, segment_softmax)

@@ -1,6 +1,7 @@
 """Normalisation layers. Variances are biased, `epsilon` goes inside the root, and half types compute in `f32`."""
 
 import math
+from typing import Any
 
 from ir.core.node import Node
 from ir.core.registry.signature import composite, primitive
@@ -9,8 +10,11 @@ from ir.errors import GraphError
 from ir.ops.common import FLOATS, common_scalar, require_kind, require_rank
 from ir.ops.convolutions import per_channel
 from ir.ops.reductions import in_f32
+from ir.padding.padder import Padder
+from ir.padding.rules import PaddingRule, at_capacity, pads_by
+from ir.padding.values import Padded
 from ir.types import ArrayType, Type, is_size
-from ir.types.dimensions import broadcast, merge, normalize_axis, shapes_agree, sizes
+from ir.types.dimensions import broadcast, merge, normalize_axis, shapes_agree, total
 
 
 def _check(a: ArrayType, arrays: tuple[ArrayType | None, ...], epsilon: float) -> list[ArrayType]:
@@ -118,8 +122,8 @@ def group_norm(
 @composite(group_norm)
 @in_f32
 def _group_norm(a: Node, *affine: Node, groups: int, epsilon: float) -> Node:
-    batch, channels, *space = sizes(a.shape)
-    grouped = _standardized(a.reshape([batch, groups, channels // groups, *space]), 2, epsilon)
+    batch, channels, *space = a.shape
+    grouped = _standardized(a.reshape([batch, groups, total([channels]) // groups, *space]), 2, epsilon)
     return _affine(grouped.reshape(a.shape), *(per_channel(each, len(space)) for each in affine))
 
 
@@ -136,3 +140,19 @@ def instance_norm(
 @in_f32
 def _instance_norm(a: Node, *affine: Node, epsilon: float) -> Node:
     return _affine(_standardized(a, 2, epsilon), *(per_channel(each, len(a.shape) - 2) for each in affine))
+
+
+def _normalising(first_axis: int | None) -> PaddingRule:
+    def rule(p: Padder, a: Padded, *affine: Padded, epsilon: float, **attrs: Any) -> Node:
+        """Without an epsilon, a row of zeros would put NaN into the gradient of the weight."""
+        axes = range(attrs.get("axis", first_axis) % a.rank, a.rank)
+        is_plain = not a.is_padded(axes) and (epsilon > 0 or not p.is_differentiable)
+        return p.apply(a, *affine) if is_plain else p.expand(a, *affine)
+
+    return rule
+
+
+pads_by(_normalising(None), layer_norm, rms_norm)
+pads_by(_normalising(1), group_norm)
+pads_by(_normalising(2), instance_norm)
+pads_by(at_capacity, batch_norm)

@@ -4,11 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from ir.core.node import Node
 from ir.core.registry.signature import Amount, primitive
 from ir.core.registry.traits import Trait
 from ir.errors import GraphError
 from ir.execution.walk import Walk
 from ir.ops.common import ANY, FLOATS, NUMBERS, require_kind, require_rank, widen
+from ir.padding.padder import Padder
+from ir.padding.rules import by_rows, pads_by
+from ir.padding.values import Padded, last_in_order, lowest
 from ir.types import ArrayType, ScalarType, Type, i32, is_size
 from ir.types.dimensions import agree, merge
 from ir.values import Array, filled
@@ -83,3 +87,19 @@ def determinant(a: ArrayType) -> Type:
 
 
 determinant.rule("any")(lambda walk, a: walk.xp.asarray(walk.xp.linalg.det(widen(a))).astype(a.dtype))
+
+
+pads_by(by_rows("the axis that it transforms", [-2]), fourier)
+
+
+@top_indices.rule("padding")
+def _padded_top_indices(p: Padder, a: Padded, *, k: Any, largest: bool) -> Node:
+    p.sizes.require(a.shape[-1] - k, "k is over the size of the last axis")
+    ranked = a.filled(lowest(a.scalar) if largest else last_in_order(a.scalar), [-1]).node
+    return p.apply(ranked, k=min(p.sizes.capacity(k), ranked.shape[-1]))
+
+
+@determinant.rule("padding")
+def _padded_determinant(p: Padder, a: Padded) -> Node:
+    steps = p.graph.arange(a.node.shape[-1])
+    return p.apply(a.filled(steps[:, None].equal(steps).cast(a.scalar)))

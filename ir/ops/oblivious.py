@@ -13,6 +13,7 @@ from ir.errors import GraphError, UnsupportedError, brief
 from ir.execution.walk import Walk
 from ir.ops.common import EXACT, common_scalar, require_kind, require_rank
 from ir.ops.joins import NULL_HEADER
+from ir.padding.rules import Refusal, at_capacity, pads_by
 from ir.types import ArrayType, TupleType, Type, bit, i32, is_size, u64
 from ir.types.dimensions import merge, shapes_agree, total
 from ir.values import Array, Value, filled
@@ -219,3 +220,10 @@ def _refuse(walk: Walk, table: Value, **attrs: Any) -> NoReturn:
     raise UnsupportedError.at(
         walk.culprit, "CipherCore gives the op a type but no result, so it cannot run; split the table with gather"
     )
+
+
+pads_by(at_capacity, segment_cumsum)
+pads_by(
+    Refusal("where a row lands depends on all the others"), cuckoo_hash, cuckoo_to_permutation, decompose_switching_map
+)
+pads_by(Refusal("it cannot run at any size"), shard, shard_with_column_masks)

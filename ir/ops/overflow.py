@@ -4,7 +4,6 @@ The pass puts a `CheckOverflow` in the place of each node that may wrap, so ids 
 tests themselves are in that op's body, which is built once the sizes are known.
 """
 
-import math
 from collections.abc import Callable, Sequence
 
 from ir.core.context import Context, runnable_graph
@@ -16,8 +15,9 @@ from ir.core.registry.signature import composite, primitive
 from ir.core.registry.traits import Trait
 from ir.core.tracing import trace_body
 from ir.ops.control import result_of
+from ir.padding.rules import pads_by, through_body
 from ir.types import ArrayType, ScalarType, Type, f32, f64
-from ir.types.dimensions import sizes
+from ir.types.dimensions import product, total
 
 
 def with_overflow_checks(graph: Graph | Context) -> Graph:
@@ -110,8 +110,8 @@ def _product_fits(result: Node, *operands: Node) -> Node:
 def _total_fits(result: Node, *operands: Node) -> Node:
     """Terms so vast that rounding could hide a wrap count as an overflow, even if they cancel."""
     counted = operands[0].shape[-1:] if result.op == "Matmul" else operands[result.op == "Scatter"].shape
-    terms = math.prod(sizes(counted))
-    is_certain = ~(_estimated(result, f64, magnitudes=True) >= 2.0 ** (result.scalar.bits + 50) / (terms + 2))
+    terms = total([product(counted), 2])
+    is_certain = ~(_estimated(result, f64, magnitudes=True) >= 2.0 ** (result.scalar.bits + 50) / terms)
     return is_certain & _is_near(result, _estimated(result, f64))
 
 
@@ -132,3 +132,6 @@ _TESTS: dict[str, Callable[..., Node]] = {
     "Matmul": _total_fits,
     "Scatter": _total_fits,
 }
+
+
+pads_by(through_body, check_overflow)

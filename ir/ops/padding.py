@@ -2,14 +2,18 @@
 
 from typing import Any, Literal
 
+from ir.core.node import Node
 from ir.core.registry.signature import Amounts, Ints, primitive
 from ir.core.registry.traits import Trait
 from ir.errors import GraphError
 from ir.execution.walk import Walk
 from ir.ops.common import common_scalar
-from ir.types import ArrayType, Type, is_size
+from ir.padding import helpers
+from ir.padding.padder import Padder
+from ir.padding.values import Padded, on_axis
+from ir.types import ArrayType, Type, bit, is_size
 from ir.types.dimensions import total
-from ir.types.formulas import maximum, minimum
+from ir.types.formulas import Formula, maximum, minimum, most
 from ir.values import Array, Value, filled, map_arrays
 
 PadMode = Literal["constant", "reflect", "edge", "wrap"]
@@ -70,3 +74,45 @@ def _pad(walk: Walk, a: Value, value: Value = None, *, low: Ints, high: Ints, mo
         value = filled(walk.xp, ArrayType((), walk.scalar))
         mode = "constant" if 0 in walk.shape else mode
     return map_arrays(lambda array, fill: padded(walk.xp, array, low, high, fill, mode), a, value)
+
+
+@pad.rule("padding")
+def _padded_pad(p: Padder, a: Padded, *value: Padded, low: Ints, high: Ints, mode: PadMode) -> Node:
+    return with_margins(a, low, high, value[0].node if value else 0, mode)
+
+
+def with_margins(a: Padded, low: Ints, high: Ints, value: Any, mode: PadMode = "constant") -> Node:
+    """What `Pad` does to a padded node, with amounts that may be open."""
+    node, sizes = a.node, a.sizes
+    value = node.graph.as_node(bool(value) if a.scalar is bit and not isinstance(value, Node) else value, a.scalar)
+    for axis, (before, after) in enumerate(_for_all_axes(low, high, a.rank)):
+        dim, later = a.shape[axis], [0] * (a.rank - 1 - axis)
+        if before == after == 0:
+            continue
+        if not any(isinstance(each, Formula) for each in (dim, before, after)):
+            filling = [value] if mode == "constant" else []
+            node = pad(node, *filling, low=[before, *later], high=[after, *later], mode=mode)
+            continue
+        kept, room = dim + minimum(before, 0) + minimum(after, 0), sizes.capacity(dim + before + after)
+        sizes.require(kept, "cannot crop more elements than the axis has")
+        if mode == "constant" and isinstance(before, int) and before >= 0:
+            if most(after) > 0:
+                node = on_axis(sizes.below(kept, node.shape[axis]), axis, a.rank).where(node, value)
+            node = pad(node, value, low=[before, *later], high=[max(room - before - node.shape[axis], 0), *later])
+            continue
+        places = node.graph.arange(room) - sizes.value(maximum(before, 0))
+        if mode != "constant":
+            sizes.assume(kept - 1, "elements to repeat")
+        sources = _repeated_places(places, sizes.value(kept), mode) + sizes.value(maximum(-before, 0))
+        node = helpers.pick(node, sources, axis=axis)
+        if mode == "constant":
+            node = on_axis((places >= 0) & (places < sizes.value(kept)), axis, a.rank).where(node, value)
+    return node
+
+
+def _repeated_places(places: Node, length: Node, mode: PadMode) -> Node:
+    if mode in ("constant", "edge"):
+        return places.clip(0, length - 1)
+    period = (length if mode == "wrap" else 2 * length - 2).maximum(1)
+    phase = places - helpers.quotient(places, period) * period
+    return phase if mode == "wrap" else phase.minimum(period - phase)

@@ -9,7 +9,10 @@ from ir.errors import GraphError
 from ir.execution.walk import Walk
 from ir.ops.common import checked_indices, require_rank
 from ir.ops.pseudorandom import random
-from ir.types import ArrayType, Type, u64, u128
+from ir.padding.padder import Padder
+from ir.padding.rules import pads_by, through_body
+from ir.padding.values import Padded, check_indices
+from ir.types import ArrayType, Type, i32, u64, u128
 from ir.types.dimensions import merge
 from ir.values import Array
 
@@ -75,3 +78,13 @@ def _random_permutation(*, n: int) -> Node:
     noise = random(type=u128[n])
     table = noise.graph.create_named_tuple({"noise": noise, "numbers": noise.graph.arange(n, u64)})
     return table.sort_by_integer_key("noise")["numbers"]
+
+
+pads_by(through_body, apply_permutation, apply_inverse_permutation, random_permutation)
+
+
+@inverse_permutation.rule("padding")
+def _padded_inverse(p: Padder, a: Padded) -> Node:
+    check_indices(a, a.shape[0])
+    steps = p.graph.arange(a.node.shape[0])
+    return p.apply(p.sizes.below(a.shape[0]).where(a.node.cast(i32), steps)).cast(a.scalar)

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from ir.core.registry.signature import primitive
 from ir.errors import GraphError, brief
+from ir.padding.rules import pads_by, unchanged
 from ir.types import Type, as_items
 
 MeshAxes = str | tuple[str, ...] | None
@@ -27,3 +28,6 @@ def with_sharding(a: Type, *, axes: tuple[Annotated[MeshAxes, _as_mesh_axes], ..
 
 
 with_sharding.rule("numpy")(lambda walk, a, *, axes: a)
+
+
+pads_by(unchanged, with_sharding)

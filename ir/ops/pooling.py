@@ -19,8 +19,19 @@ from ir.core.registry.traits import Trait
 from ir.errors import GraphError
 from ir.ops.common import FLOATS, NUMBERS, Kinds, require_kind, require_rank
 from ir.ops.reductions import in_f32
-from ir.ops.windows import Sliding, per_axis, slid_type, window_max, window_sum
-from ir.types import ArrayType, Type
+from ir.ops.windows import (
+    Sliding,
+    lowest,
+    padded_for_windows,
+    per_axis,
+    slid_type,
+    window_max,
+    window_sum,
+    with_fixed_margins,
+)
+from ir.padding.padder import Padder
+from ir.padding.values import Padded, on_axis
+from ir.types import ArrayType, Type, f32
 from ir.types.dimensions import size, sizes
 
 
@@ -200,3 +211,63 @@ adaptive_max_pool = _adaptive(
     "AdaptiveMaxPool", "`max_pool` to given sizes of the last axes.", NUMBERS, _max_along, traits=Trait.HALF_SAFE
 )
 adaptive_avg_pool = _adaptive("AdaptiveAvgPool", "`avg_pool` to given sizes of the last axes.", FLOATS, _mean_along)
+
+
+def _padded_pool(p: Padder, a: Padded, fill: Any, attrs: dict[str, Any], **changed: Any) -> Node:
+    sliding = _sliding(*(attrs[name] for name in ("window", "stride", "pad_low", "pad_high", "dilation")))
+    a, sliding = with_fixed_margins(p, a, sliding, fill)
+    margins = {"pad_low": sliding.pad_low, "pad_high": sliding.pad_high}
+    return p.apply(padded_for_windows(p, a, sliding, fill, attrs["ceil_mode"]), **margins, **changed)
+
+
+@max_pool.rule("padding")
+def _padded_max_pool(p: Padder, a: Padded, **attrs: Any) -> Node:
+    return _padded_pool(p, a, lowest(a.scalar), attrs)
+
+
+@lp_pool.rule("padding")
+def _padded_lp_pool(p: Padder, a: Padded, /, **attrs: Any) -> Node:
+    if not 0 < attrs["p"] < math.inf or (attrs["scale_cut_windows"] and attrs["ceil_mode"]):
+        a.require_fixed(range(-len(attrs["window"]), 0), "with these attributes, the axes that it pools")
+    return _padded_pool(p, a, 0, attrs)
+
+
+@avg_pool.rule("padding")
+def _padded_avg_pool(p: Padder, a: Padded, *, count_padding: bool, divisor: int | None, **attrs: Any) -> Node:
+    sliding = _sliding(*(attrs[name] for name in ("window", "stride", "pad_low", "pad_high", "dilation")))
+    is_whole = not attrs["ceil_mode"] and (count_padding or not any(sliding.pad_low + sliding.pad_high))
+    if divisor is not None or is_whole or not a.is_padded(range(-sliding.rank, 0)):
+        return _padded_pool(p, a, 0, attrs)
+    wide = f32 if a.scalar.bits < 32 else a.scalar
+    means = _padded_pool(p, Padded(a.node.cast(wide), ArrayType(a.shape, wide), p.sizes), 0, attrs, divisor=1)
+    for axis in range(-sliding.rank, 0):
+        low, high, length = sliding.pad_low[axis], sliding.pad_high[axis], a.shape[axis]
+        starts = p.graph.arange(means.shape[axis])[:, None] * sliding.stride[axis] - p.sizes.value(low)
+        places = starts + p.graph.arange(sliding.window[axis]) * sliding.dilation[axis]
+        inside = (
+            places < p.sizes.value(length + high) if count_padding else (places >= 0) & (places < p.sizes.value(length))
+        )
+        means /= on_axis(inside.cast(wide).sum([1]), axis, a.rank)
+    return means.cast(a.scalar)
+
+
+@adaptive_max_pool.rule("padding")
+@adaptive_avg_pool.rule("padding")
+def _padded_adaptive_pool(p: Padder, a: Padded, *, output_size: Ints) -> Node:
+    """Each window is a mask over its whole axis."""
+    if not a.is_padded(range(-len(output_size), 0)):
+        return p.apply(a)
+    node = a.node.cast(f32) if a.scalar.is_float and a.scalar.bits < 32 else a.node
+    for axis in range(-1, -len(output_size) - 1, -1):
+        p.sizes.require(a.shape[axis] - 1, "the axis to pool is empty")
+        count, length, later = output_size[axis], p.sizes.value(a.shape[axis]), [1] * (-1 - axis)
+        numbers, places = p.graph.arange(count)[:, None], p.graph.arange(node.shape[axis])
+        inside = (places >= numbers * length // count) & (places * count < (numbers + 1) * length)
+        inside = inside.reshape([*inside.shape, *later])
+        rows = node.reshape([*node.shape[:axis], 1, *node.shape[axis:]])
+        if p.node.definition is adaptive_avg_pool:
+            node = inside.where(rows, 0).sum([axis]) / inside.cast(node.scalar).sum([axis]).maximum(1)
+        else:
+            rows = inside.where(rows, lowest(node.scalar))
+            node = rows.take_along_axis(rows.argmax(axis, keepdims=True), axis=axis).sum([axis])
+    return node.cast(a.scalar)

@@ -9,6 +9,8 @@ from ir.core.registry.signature import composite, primitive
 from ir.core.registry.traits import Trait
 from ir.execution.walk import Walk
 from ir.ops.common import broadcast_type, common_scalar, require_rank, widen
+from ir.padding.padder import Padder
+from ir.padding.values import Padded
 from ir.types import ArrayType, Type, bit
 from ir.types.dimensions import broadcast, merge, sizes
 from ir.values import Value, Wide, from_integers, to_integers
@@ -79,3 +81,19 @@ def _gemm(a: Node, b: Node, *, transpose_a: bool, transpose_b: bool) -> Node:
         x.permute_axes(_axes(len(x.shape), True)) if flag else x for x, flag in ((a, transpose_a), (b, transpose_b))
     )
     return a @ b
+
+
+def contracted(a: Padded, a_axis: int, b: Padded, b_axis: int) -> tuple[Padded, Padded]:
+    """Gives the factors of a sum over these axes. Among floats, 0 times garbage may be NaN, so both need zeros."""
+    return a.filled(0, [a_axis]), b.filled(0, [b_axis]) if a.scalar.is_float else b
+
+
+@matmul.rule("padding")
+@dot.rule("padding")
+def _padded_product(p: Padder, a: Padded, b: Padded) -> Node:
+    return p.apply(*contracted(a, -1, b, -min(b.rank, 2))) if a.rank and b.rank else p.apply(a, b)
+
+
+@gemm.rule("padding")
+def _padded_gemm(p: Padder, a: Padded, b: Padded, *, transpose_a: bool, transpose_b: bool) -> Node:
+    return p.apply(*contracted(a, -2 if transpose_a else -1, b, -1 if transpose_b else -2))

@@ -17,8 +17,14 @@ from ir.core.registry.traits import Trait
 from ir.errors import GraphError, brief
 from ir.execution.walk import Walk
 from ir.ops.common import EXACT, require_kind
+from ir.padding import helpers
+from ir.padding.padder import Padder
+from ir.padding.regrouping import regrouped
+from ir.padding.rules import at_capacity, pads_by
+from ir.padding.sizes import NoRule
+from ir.padding.values import Padded, at_least, fitted
 from ir.types import ArrayType, TupleType, Type, VectorType, bit, is_size, is_symbolic, u8, u64
-from ir.types.dimensions import shapes_agree, size, sizes
+from ir.types.dimensions import product, shapes_agree, size, sizes, total
 from ir.values import Array, Value, Wide, aes, filled
 
 _MAX_BLOCKS = 2**32
@@ -222,3 +228,51 @@ def permutation_from_prf(key: Bits, *, iv: int, n: int) -> Type:
 @composite(permutation_from_prf)
 def _permutation_from_prf(key: Node, *, iv: int, n: int) -> Node:
     return permutation_from_bytes(_stream(key, iv, most_draws(n) * draw_bytes(n - 1)), n=n)
+
+
+pads_by(at_capacity, prf_streams, permutation_from_prf)
+
+
+@permutation_from_bytes.rule("padding")
+def _padded_permutation(p: Padder, stream: Padded, *, n: int) -> Node:
+    needed = most_draws(n) * draw_bytes(n - 1)
+    p.sizes.require(stream.shape[0] - needed, "the stream is too short")
+    return p.apply(at_least(stream.node, 0, needed))
+
+
+def _unpacked(p: Padder, stream: Node, of: Type, start: Any = 0) -> tuple[Node, Any]:
+    """Gives the padded value that a stream holds from this byte on, and where that ends."""
+    if isinstance(of, TupleType):
+        members = []
+        for element in of.elements:
+            member, start = _unpacked(p, stream, element, start)
+            members.append(member)
+        return p.graph.as_node(tuple(members) if of.names is None else dict(zip(of.names, members, strict=True))), start
+    if not isinstance(of, ArrayType):
+        raise NoRule("it fills only arrays and tuples under padding")
+    count, room = total([product(of.shape)]), math.prod(p.sizes.room(of.shape))
+    room = max(room, p.sizes.capacity(count))
+    own = helpers.pick(stream, p.graph.arange(-(-room * of.scalar.bits // 8)) + p.sizes.value(start), axis=0)
+    flat = from_bytes(own, type=of.with_shape([own.shape[0] * 8 // of.scalar.bits]))
+    if of.scalar is bit:  # A last byte gives its highest bits.
+        places = p.graph.arange(room)
+        flat = helpers.pick(
+            flat, (places < p.sizes.value(count // 8 * 8)).where(places, places + p.sizes.value(-count % 8)), axis=0
+        )
+    whole = of.with_shape([count])
+    value = regrouped(Padded(flat, whole, p.sizes).as_type(whole), of.shape)
+    return fitted(value, p.sizes.room_type(of)), start + (count * of.scalar.bits + 7) // 8
+
+
+@from_bytes.rule("padding")
+def _padded_from_bytes(p: Padder, stream: Padded, *, type: Type) -> Node:
+    value, end = _unpacked(p, stream.node, type)
+    p.sizes.require(stream.shape[0] - end, "the stream is too short")
+    return value
+
+
+@random.rule("padding")
+@prf.rule("padding")
+def _padded_stream(p: Padder, *key: Padded, type: Type, **attrs: Any) -> Node:
+    """A longer stream starts as a shorter one does."""
+    return _unpacked(p, p.apply(*key, type=u8[packed_size(p.sizes.room_type(type))]), type)[0]

@@ -3,6 +3,7 @@
 Scales and zero points broadcast: a scalar serves a whole array, and `[channels, 1, 1]` each channel of images.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 from ir.core.node import Node
@@ -12,6 +13,9 @@ from ir.errors import GraphError
 from ir.ops.common import FLOATS, common_scalar, require_kind
 from ir.ops.convolutions import conv
 from ir.ops.products import matmul
+from ir.ops.windows import Sliding, padded_for_windows
+from ir.padding.padder import Padder
+from ir.padding.values import Padded
 from ir.types import ArrayType, ScalarType, Shape, Type, f32, i8, i16, i32, u8, u16
 from ir.types.dimensions import broadcast, shapes_agree
 
@@ -116,3 +120,27 @@ def centered(a: Node, zero_point: Node | None) -> Node:
 
 def _widened(a: Node) -> Node:
     return a.cast(f32) if a.scalar.bits < 32 else a
+
+
+def _with_zero_point(a: Padded, zero_point: Padded | None, axes: Iterable[int]) -> Padded | None:
+    """Gives the operand with padding that counts as 0, or None if its type cannot hold the zero point."""
+    if zero_point is not None and zero_point.scalar is not a.scalar:
+        return None
+    return a.filled(0 if zero_point is None else zero_point.node, axes)
+
+
+@integer_matmul.rule("padding")
+def _padded_integer_matmul(p: Padder, a: Padded, b: Padded, *zeros: Padded) -> Node:
+    if not a.is_padded([-1]):
+        return p.apply(a, b, *zeros)
+    filled = _with_zero_point(a, next(iter(zeros), None), [-1])
+    return p.expand(a, b, *zeros) if filled is None else p.apply(filled, b, *zeros)
+
+
+@integer_conv.rule("padding")
+def _padded_integer_conv(p: Padder, a: Padded, weight: Padded, *zeros: Padded, groups: int, **attrs: Ints) -> Node:
+    zero = zeros[0] if zeros else None
+    if weight.is_padded() or (zero is not None and zero.rank) or _with_zero_point(a, zero, []) is None:
+        return p.expand(a, weight, *zeros)
+    sliding = Sliding.of(weight.shape[2:], **attrs)
+    return p.apply(padded_for_windows(p, a, sliding, 0 if zero is None else zero.node), weight, *zeros)

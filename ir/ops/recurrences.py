@@ -13,8 +13,13 @@ from ir.core.registry.traits import Trait
 from ir.errors import GraphError, brief, count, suggest
 from ir.ops.common import FLOATS, require_kind
 from ir.ops.layers import linear
+from ir.ops.products import contracted
+from ir.padding.padder import Padder
+from ir.padding.rules import pads_by
+from ir.padding.values import Padded, check_indices
 from ir.types import ArrayType, Dim, TupleType, Type, i32
 from ir.types.dimensions import product, size, types_agree
+from ir.types.formulas import Formula
 
 State = tuple[Node, ...]
 
@@ -59,21 +64,21 @@ class _Recurrence(SignatureOp):
     def __init__(self, name: str, type_rule: Callable[..., Type]) -> None:
         super().__init__(name, type_rule, effects=self._fails_with_lengths, traits=Trait.HALF_INSIDE | Trait.OWN_KERNEL)
         parameters = inspect.signature(type_rule).parameters.values()
-        self._operands = [each.name for each in parameters if each.kind is not each.KEYWORD_ONLY]
+        self.operands = [each.name for each in parameters if each.kind is not each.KEYWORD_ONLY]
         shown = self.__signature__.parameters.values()
-        by_keyword = [each if each.name in self._operands else each.replace(kind=each.KEYWORD_ONLY) for each in shown]
+        by_keyword = [each if each.name in self.operands else each.replace(kind=each.KEYWORD_ONLY) for each in shown]
         self.__signature__ = self.__signature__.replace(parameters=by_keyword)
 
     def _fails_with_lengths(self, node: Node) -> Effect:
-        given = dict(zip(self._operands, node.operands, strict=False))
+        given = dict(zip(self.operands, node.operands, strict=False))
         return Effect.FAILS if "lengths" in given and given["lengths"].type != _ABSENT else Effect.PURE
 
     def split_arguments(self, args: Sequence[Any], keywords: Attrs) -> tuple[list[Any], Attrs]:
-        given = dict(zip(self._operands, args, strict=False))
+        given = dict(zip(self.operands, args, strict=False))
         if len(args) > len(given) or given.keys() & keywords.keys():
             raise GraphError(f"{self.function_name}({self.signature()}) got too many arguments")
         given.update(keywords)
-        operands = [given.pop(name, None) for name in self._operands]
+        operands = [given.pop(name, None) for name in self.operands]
         while operands and operands[-1] is None:
             operands.pop()
         return operands, given
@@ -362,3 +367,23 @@ def _lstm(
 
     projected = _projected(a, weight_ih, batch_first, bias_ih, bias_hh)
     return _scan(advance, projected, [hidden, cell], weight_hh.shape[1], lengths, reverse, batch_first)
+
+
+def _padded_layer(p: Padder, *operands: Padded, batch_first: bool, **attrs: Any) -> Node:
+    """A padded step is one past each sequence's length."""
+    op = p.node.definition
+    assert isinstance(op, _Recurrence)
+    a, weight_ih, weight_hh, *optional = operands
+    weight_hh.require_fixed([0, 1], "the size of the state")
+    given = {name: each for name, each in zip(op.operands[3:], optional, strict=False) if each.type != _ABSENT}
+    nodes, (steps, batch) = {name: each.node for name, each in given.items()}, a.shape[:2][:: -1 if batch_first else 1]
+    if "lengths" in given:
+        nodes["lengths"] = given["lengths"].filled(0).node
+        check_indices(given["lengths"], steps + 1, f"a sequence length is not from 0 to {steps}")
+    elif isinstance(steps, Formula):
+        nodes["lengths"] = p.sizes.value(steps).broadcast_to([p.sizes.capacity(batch)])
+    inputs, weight = contracted(a, -1, weight_ih, -1)
+    return p.apply(inputs, weight, weight_hh, *(nodes.get(name) for name in op.operands[3:]))
+
+
+pads_by(_padded_layer, rnn, gru, lstm)

@@ -1,6 +1,5 @@
 """Reductions over axes. `axes=None` means all of them, and an empty list none. Nothing widens."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -13,8 +12,11 @@ from ir.core.registry.traits import Trait
 from ir.errors import GraphError
 from ir.execution.walk import Walk
 from ir.ops.common import ANY, FLOATS, Kinds, require_kind, widen
-from ir.types import ArrayType, ScalarType, Type, bit, f32, i32, is_symbolic
-from ir.types.dimensions import normalize_axes, normalize_axis, sizes
+from ir.padding.padder import Padder
+from ir.padding.rules import PaddingRule, keeps_apart, pads_by
+from ir.padding.values import Padded, highest, lowest
+from ir.types import ArrayType, ScalarType, Type, bit, f32, i32
+from ir.types.dimensions import normalize_axes, normalize_axis, product
 from ir.values import Array, Value, Wide, from_integers, to_integers
 
 
@@ -79,8 +81,8 @@ def in_f32(build: Callable[..., Node]) -> Callable[..., Node]:
 @composite(mean)
 @in_f32
 def _mean(a: Node, *, axes: Ints | None, keepdims: bool) -> Node:
-    terms = math.prod(sizes(a.shape)[axis] for axis in normalize_axes(axes, len(a.shape)))
-    if is_symbolic(terms):  # Which no constant can hold.
+    terms = product(a.shape[axis] for axis in normalize_axes(axes, len(a.shape)))
+    if not isinstance(terms, int):  # Which no constant can hold.
         return sum(a, axes, keepdims) / a.graph.from_size(terms, a.scalar)
     return sum(a, axes, keepdims) / float(terms)
 
@@ -183,3 +185,30 @@ def cum_sum(a: ArrayType, *, axis: int) -> Type:
 def _cum_sum(walk: Walk, a: Value, *, axis: int) -> Value:
     combine = np.bitwise_xor if walk.scalar is bit else np.add
     return _fold(lambda x: combine.accumulate(x, axis, x.dtype), a, walk.scalar)
+
+
+def _filling(identity: Callable[[ScalarType], Any], needs_elements: bool = False) -> PaddingRule:
+    """Gives the padding rule of a reduction that this number does not change."""
+
+    def rule(p: Padder, a: Padded, *, axes: Ints | None = None, axis: int | None = None, **_: Any) -> Node:
+        reduced = normalize_axes(axes if axis is None else [axis], a.rank)
+        for each in reduced if needs_elements else ():
+            p.sizes.require(a.shape[each] - 1, "cannot reduce an empty axis")
+        return p.apply(a.filled(identity(a.scalar), reduced))
+
+    return rule
+
+
+pads_by(keeps_apart(_filling(lambda _: 0)), sum, any)
+pads_by(keeps_apart(_filling(lambda _: 1)), prod, all)
+pads_by(keeps_apart(_filling(lowest, needs_elements=True)), max, argmax)
+pads_by(keeps_apart(_filling(highest, needs_elements=True)), min, argmin)
+pads_by(_filling(lowest), logsumexp, softmax, log_softmax)
+pads_by(_filling(lambda _: 0), cum_sum)
+
+
+@mean.rule("padding")
+@var.rule("padding")
+@keeps_apart
+def _padded_moment(p: Padder, a: Padded, *, axes: Ints | None, keepdims: bool) -> Node:
+    return p.expand(a) if a.is_padded(normalize_axes(axes, a.rank)) else p.apply(a)

@@ -8,12 +8,17 @@ import math
 from collections import Counter
 from typing import Any
 
+from ir.core.node import Node
 from ir.core.registry.signature import primitive
 from ir.core.registry.traits import Trait
 from ir.errors import GraphError
 from ir.execution.walk import Walk
+from ir.padding.padder import Padder
+from ir.padding.regrouping import regrouped
+from ir.padding.sizes import NoRule
+from ir.padding.values import Padded
 from ir.types import ArrayType, ScalarType, TupleType, Type, VectorType, is_size
-from ir.types.dimensions import agree, product, size, sizes
+from ir.types.dimensions import agree, dims_of, product, size, sizes, total
 from ir.types.formulas import Formula
 from ir.values import Value, filled, map_arrays
 
@@ -144,3 +149,13 @@ def _deal(xp: Any, pools: dict[Likeness, Value], of: Type, outer: tuple[int, ...
 
 def _rows(pool: Value, start: int, number: int) -> Value:
     return map_arrays(lambda array: array[..., start : start + number, :], pool)
+
+
+@reshape.rule("padding")
+def _padded_reshape(p: Padder, a: Padded, *, new_type: Type) -> Node:
+    if not isinstance(a.type, ArrayType) or not isinstance(p.type, ArrayType):
+        raise NoRule("only arrays are reshaped under padding")
+    if None in dims_of([new_type]):
+        p.sizes.require(total([product(filter(None, dims_of([new_type]))), -1]), "the open size has no one value")
+    p.sizes.require_equal(math.prod(a.shape), math.prod(p.shape))
+    return regrouped(a, p.shape)

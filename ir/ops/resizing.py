@@ -1,8 +1,10 @@
 """`Resize`, one axis at a time. Where each element comes from is worked out when the body is built."""
 
+import functools
 import math
+import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
@@ -15,8 +17,13 @@ from ir.core.registry.signature import Dims, Ints, composite, primitive
 from ir.core.registry.traits import Trait
 from ir.errors import GraphError, count
 from ir.ops.common import ANY, NUMBERS, require_kind, require_rank
-from ir.types import ArrayType, Dim, Shape, Type, as_dim, f32, f64
-from ir.types.dimensions import normalize_axes, product
+from ir.padding import helpers
+from ir.padding.padder import Padder
+from ir.padding.sizes import NoRule
+from ir.padding.values import Padded, on_axis
+from ir.types import ArrayType, Dim, ScalarType, Shape, Type, as_dim, f32, f64, i32, i64
+from ir.types.dimensions import normalize_axes, product, total
+from ir.types.formulas import Formula, exact_quotient
 
 Floats = tuple[float, ...]
 Table = NDArray[np.float64]
@@ -265,3 +272,84 @@ def _interpolated(a: Node, axis: _Axis, places: NDArray[np.int32], weights: Tabl
         return (a.gather(places, axis.number) * factors).sum([axis.number + 1])
     first, *rest = (a.gather(places[:, tap], axis.number) * factors[:, tap] for tap in range(places.shape[1]))
     return sum(rest, first)
+
+
+@resize.rule("padding")
+def _padded_resize(p: Padder, a: Padded, *, sizes: Dims, scales: Floats, axes: Ints | None, **attrs: Any) -> Node:
+    """An axis at a time, with places that stop at the true edge."""
+    plan = _plan(ArrayType(a.shape, a.scalar), sizes, scales, axes, attrs["region"])
+    plan = [replace(each, new=p.shape[each.number]) for each in plan]
+    changed = [x for x in plan if x.new != x.old or x.given_scale not in (None, 1) or x.region not in (None, (0, 1))]
+    if not any(isinstance(dim, Formula) for each in changed for dim in (each.old, each.new)):
+        return p.apply(a, sizes=tuple(p.sizes.capacity(each.new) for each in plan))
+    mode = attrs["mode"]
+    coordinates = attrs["coordinates"] or ("asymmetric" if mode == "nearest" else "half_pixel")
+    if attrs["region"] or attrs["antialias"] or coordinates == "half_pixel_symmetric":
+        raise NoRule("a region, antialiasing and symmetric coordinates need fixed sizes on the axes that it resizes")
+    is_exact = mode == "nearest" or (a.scalar.is_float and a.scalar.bits > 16)
+    node = a.node if is_exact else a.node.cast(f32 if a.scalar.bits <= 16 else f64)
+    for axis in changed:
+        node = _padded_axis(p, node, axis, coordinates, attrs)
+    return node if is_exact else (node if a.scalar.is_float else node.round()).cast(a.scalar)
+
+
+def _padded_axis(p: Padder, node: Node, axis: _Axis, coordinates: Coordinates, attrs: dict[str, Any]) -> Node:
+    old, new, mode = total([axis.old]), total([axis.new]), attrs["mode"]
+    p.sizes.assume(old - 1, "elements to resize")
+    room, factor = p.sizes.capacity(new), exact_quotient(new, old) if isinstance(old, Formula) else None
+    scale = axis.given_scale or (factor if isinstance(factor, int) and factor > 0 else None)
+    if scale is not None and coordinates != "align_corners":
+        if coordinates == "pytorch_half_pixel":
+            p.sizes.assume(new - 2, "at least two elements in the result")
+        sources = _Axis(axis.number, node.shape[axis.number], max(room, 2), scale, None).sources(coordinates)[:room]
+        whole = _ROUNDINGS[attrs["rounding"]](_snapped(sources)) if mode == "nearest" else np.floor(sources)
+        below, past = (
+            p.graph.constant(whole.astype(np.int32)),
+            p.graph.constant((sources - whole).astype(np.float32 if node.scalar.bits < 64 else np.float64)),
+        )
+    else:
+        below, past = _open_sources(
+            p, old, new, coordinates, attrs["rounding"] if mode == "nearest" else None, node.scalar
+        )
+    last = p.sizes.value(old - 1)
+    if mode == "nearest":
+        return helpers.pick(node, below.minimum(last), axis=axis.number)
+    return _open_filter(node, axis.number, below, past, last, attrs)
+
+
+def _open_sources(
+    p: Padder, old: Any, new: Any, coordinates: Coordinates, rounding: Rounding | None, scalar: ScalarType
+) -> tuple[Node, Node]:
+    """Gives each element's place as a whole number and the rest, from exact fractions of the true sizes."""
+    wide = i32 if 8 * p.sizes.capacity(old) * p.sizes.capacity(new) < i32.max else i64
+    numbers = p.graph.arange(p.sizes.capacity(new), wide)
+    old, new = p.sizes.value(old, wide), p.sizes.value(new, wide).maximum(1)
+    if coordinates == "align_corners":
+        above, below = numbers * (old - 1), (new - 1).maximum(1)
+    else:
+        above, below = (2 * numbers + int(coordinates != "asymmetric")) * old, 2 * new
+        above -= new * int(coordinates in ("half_pixel", "pytorch_half_pixel"))
+        above = new.equal(1).where(0, above) if coordinates == "pytorch_half_pixel" else above
+    shift = {"ceil": 2 * below - 2, "round_prefer_floor": below - 1, "round_prefer_ceil": below}.get(rounding or "", 0)
+    whole = helpers.quotient(2 * above + shift, 2 * below)
+    floats = f64 if scalar is f64 else f32
+    return whole.cast(i32), (above - whole * below).cast(floats) / below.cast(floats)
+
+
+def _open_filter(a: Node, axis: int, below: Node, past: Node, last: Node, attrs: dict[str, Any]) -> Node:
+    """`_filter` and `_interpolated` for places that the program works out."""
+    coefficient = attrs["cubic_coefficient"]
+    taps = {0: 1 - past, 1: past}
+    if attrs["mode"] == "cubic":
+        taps = {offset: cubic_near(abs(past - offset), coefficient) for offset in (0, 1)}
+        taps |= {offset: cubic_far(abs(past - offset), coefficient) for offset in (-1, 2)}
+    if attrs["exclude_outside"]:
+        taps = {at: ((below + at >= 0) & (below + at <= last)).where(weight, 0) for at, weight in taps.items()}
+        totals = functools.reduce(operator.add, taps.values())
+        taps = {at: weight / totals.equal(0).where(1, totals) for at, weight in taps.items()}
+    terms = []
+    for offset, weight in taps.items():
+        factor = on_axis(weight.cast(a.scalar), axis, len(a.shape))
+        values = helpers.pick(a, (below + offset).minimum(last), axis=axis)
+        terms.append(factor.equal(0).where(0, values) * factor)  # So that an infinity does not spread.
+    return functools.reduce(operator.add, terms)

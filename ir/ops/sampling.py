@@ -5,7 +5,7 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from ir.core.node import Node
 from ir.core.registry.signature import composite, primitive
@@ -14,6 +14,8 @@ from ir.ops.common import FLOATS, common_scalar, require_kind, require_rank
 from ir.ops.coordinates import place_type
 from ir.ops.reductions import in_f32
 from ir.ops.resizing import Mode, cubic_far, cubic_near
+from ir.padding.padder import Padder
+from ir.padding.values import Padded
 from ir.types import ArrayType, Type
 from ir.types.dimensions import agree, merge, sizes
 
@@ -105,3 +107,9 @@ def sample(image: Node, taps: Sequence[Sequence[Tap]]) -> Node:
         values = is_inside[:, None].where(cells.take_along_axis(places[:, None], axis=2), 0)
         terms.append(values * functools.reduce(operator.mul, (weight for _, weight in corner))[:, None])
     return functools.reduce(operator.add, terms)
+
+
+@grid_sample.rule("padding")
+def _padded_grid_sample(p: Padder, a: Padded, grid: Padded, **attrs: Any) -> Node:
+    a.require_fixed(range(2, a.rank), "the spatial axes of the image")
+    return p.apply(a, grid)

@@ -13,8 +13,14 @@ from ir.core.registry.signature import Bits, Indices, Length, composite, primiti
 from ir.errors import GraphError, count
 from ir.ops.common import ANY, INTEGERS, common_scalar, require_kind
 from ir.ops.coordinates import place_type
+from ir.padding import helpers
+from ir.padding.padder import Padder
+from ir.padding.regrouping import regrouped
+from ir.padding.rules import Refusal, keeps_apart, pads_by
+from ir.padding.values import Padded
 from ir.types import ArrayType, Dim, ScalarType, Shape, Type, bit, i32, is_size, named_tuple_type
 from ir.types.dimensions import broadcast, merge, normalize_axis, product, shapes_agree, sizes
+from ir.types.formulas import Formula
 
 
 @counting("ToSize", Effect.FAILS)
@@ -216,15 +222,26 @@ def _runs(a: Node, *, axis: int | None, **_: Any) -> tuple[Node, tuple[Node, Nod
 
 
 def _unique_all(
-    runs: Node, a: Node, *, axis: int | None, sorted: bool, size: int, scalar_type: ScalarType = i32
+    runs: Node,
+    a: Node,
+    *,
+    axis: int | None,
+    sorted: bool,
+    size: int,
+    scalar_type: ScalarType = i32,
+    number: Node | None = None,
 ) -> dict[str, Node]:
+    """With the true `number` of values, `size` is only a bound, and the true ones come first."""
     order, is_first, starts = runs
     graph, scalar, starts = a.graph, order.scalar, starts[:size]
-    first = order.gather(starts)
+    first = key = order.gather(starts)
+    if number is not None:
+        is_true = graph.arange(size, scalar) < number
+        starts, key = is_true.where(starts, order.shape[0]), is_true.where(first, order.shape[0])
     counts = starts.pad(order.shape[0], low=[0], high=[1])[1:] - starts
     inverse = graph.zeros(order.type).scatter(order, is_first.cast(scalar).cum_sum(0) - 1)
     if not sorted:
-        turns = sorted_by(first, graph.arange(size, scalar))
+        turns = sorted_by(key, graph.arange(size, scalar))
         first, counts, inverse = first.gather(turns), counts.gather(turns), turns.inverse_permutation().gather(inverse)
     numbers = {"indices": first, "inverse_indices": inverse, "counts": counts}
     values = a.flatten().gather(first) if axis is None else a.gather(first, axis)
@@ -234,3 +251,69 @@ def _unique_all(
 unique.count = unique_all.count = _runs
 unique.finish = lambda *operands, **attrs: _unique_all(*operands, **attrs)["values"]
 unique_all.finish = _unique_all
+
+
+pads_by(Refusal("the size has no bound"), to_size)
+
+
+@name_size.rule("padding")
+@keeps_apart
+def _padded_name_size(p: Padder, a: Padded, *, axis: int, size: str) -> Node:
+    p.count(size, p.sizes.value(a.shape[axis]), a.node.shape[axis])
+    return a.node
+
+
+def _counted_places(p: Padder, mask: Padded, size: str) -> tuple[Node, int]:
+    """Gives the places of the true 1s among the padded ones, and the most that there can be."""
+    number, places = set_places(mask.filled(0).node)
+    room = math.prod(p.sizes.room(mask.shape))
+    p.count(size, number, room, mask.node)
+    return places, room
+
+
+@nonzero.rule("padding")
+def _padded_nonzero(p: Padder, a: Padded, *, scalar_type: ScalarType, size: str) -> Node:
+    for dim in a.shape:
+        p.sizes.require(scalar_type.max - dim, f"{scalar_type} cannot count the elements")
+    mask = a if a.scalar is bit else Padded(a.node.not_equal(0), ArrayType(a.shape, bit), p.sizes)
+    places, room = _counted_places(p, mask, size)
+    return _nonzero(places, a.node, scalar_type=scalar_type, size=room)
+
+
+@compress.rule("padding")
+def _padded_compress(p: Padder, a: Padded, mask: Padded, *, axis: int, size: str) -> Node:
+    places, room = _counted_places(p, mask, size)
+    return _compress(places, a.node, mask.node, axis=axis, size=room)
+
+
+@masked_set.rule("padding")
+def _padded_masked_set(p: Padder, a: Padded, mask: Padded, values: Padded, *, axis: int) -> Node:
+    rows, chosen = _row_count(a.shape, mask.shape, values.shape, axis), mask.filled(0).node
+    if not isinstance(rows, Formula):
+        return p.apply(a, chosen, values)
+    ones, true = chosen.flatten().cast(i32), p.sizes.value(rows)
+    p.sizes.check(
+        true.equal(1) | true.equal(ones.sum()), "there are values for another number of places than the mask has"
+    )
+    after = a.rank - axis % a.rank - mask.rank
+    spread = helpers.pick(values.node, (ones.cum_sum(0) - 1).minimum(true - 1), axis=values.rank - after - 1)
+    merged = _merged(a.node, chosen, axis)
+    return chosen.flatten()[:, *[None] * after].where(spread, merged).reshape(a.node.type)
+
+
+@unique.rule("padding")
+@unique_all.rule("padding")
+def _padded_unique(p: Padder, a: Padded, *, axis: int | None, size: str, **attrs: Any) -> Node:
+    """The padding repeats the last slice, which adds only to that one's count."""
+    if axis is None:
+        flat = ArrayType((product(a.shape),), a.scalar)
+        a, axis = Padded(regrouped(a, flat.shape), flat, p.sizes).as_type(flat), 0
+    length, room = p.sizes.value(a.shape[axis]), a.node.shape[axis]
+    node = a.filled(0, [each for each in range(a.rank) if each != axis % a.rank]).repeating([axis]).node
+    number, runs = _runs(node, axis=axis)
+    p.count(size, number.minimum(length), room)
+    found = _unique_all(p.graph.as_node(runs), node, axis=axis, size=room, number=number, **attrs)
+    last = helpers.pick(found["inverse_indices"], length - 1, axis=0)
+    is_last = p.graph.arange(room).equal(last.cast(i32))
+    found["counts"] -= is_last.where(room - length, 0).cast(last.scalar)
+    return found["values"] if p.node.definition is unique else p.graph.as_node(found)

@@ -1,11 +1,17 @@
 """Stable sorts of tables. A table is a named tuple of arrays that share their first dimension."""
 
+from collections.abc import Callable
+
 import numpy as np
 
+from ir.core.node import Node
 from ir.core.registry.signature import primitive
 from ir.errors import GraphError
 from ir.execution.walk import Walk
 from ir.ops.common import widen
+from ir.padding.padder import Padder
+from ir.padding.rules import keeps_apart
+from ir.padding.values import Padded, last_in_order
 from ir.types import ArrayType, TupleType, Type, bit
 from ir.types.dimensions import merge
 from ir.values import Array, Value, Wide, map_arrays, to_integers
@@ -58,3 +64,22 @@ def _sort_by_integer_key(walk: Walk, a: Value, *, key: str) -> Value:
     return take_rows(
         walk, a, np.argsort(to_integers(column) if isinstance(column, Wide) else widen(column), kind="stable")
     )
+
+
+def with_column(table: Padded, name: str, change: Callable[[Padded], Padded]) -> Node:
+    assert isinstance(table.type, TupleType)
+    columns = dict(zip(table.type.fields, table.members, strict=True))
+    columns[name] = change(columns[name])
+    return table.node.graph.as_node({each: column.node for each, column in columns.items()})
+
+
+@sort.rule("padding")
+@keeps_apart
+def _padded_sort(p: Padder, a: Padded, *, key: str) -> Node:
+    return p.apply(with_column(a, key, lambda column: column.filled(1)))
+
+
+@sort_by_integer_key.rule("padding")
+@keeps_apart
+def _padded_sort_by_integer_key(p: Padder, a: Padded, *, key: str) -> Node:
+    return p.apply(with_column(a, key, lambda column: column.filled(last_in_order(column.scalar))))

@@ -1,11 +1,16 @@
 """Ops without operands: inputs, parameters, constants and sizes."""
 
+from typing import Any
+
 import ml_dtypes
 
+from ir.core.node import Node
 from ir.core.registry.signature import Amount, Length, primitive
 from ir.errors import GraphError
 from ir.execution.walk import Walk
 from ir.ops.common import NUMBERS, require_kind
+from ir.padding.padder import Padder
+from ir.padding.rules import keeps_apart, pads_by, unchanged
 from ir.types import ArrayType, ScalarType, Type, format_dim, i32, is_size
 from ir.values import TypedValue, Value, filled
 
@@ -85,3 +90,25 @@ def _from_size(walk: Walk, *, size: int, scalar_type: ScalarType) -> Value:
     if isinstance(size, int):
         return walk.xp.asarray(float(size) if scalar_type.is_float else size, scalar_type.dtype)
     return walk.xp.asarray(size).astype(scalar_type.dtype)
+
+
+pads_by(unchanged, input, parameter, constant, zeros, ones)
+
+
+@arange.rule("padding")
+@keeps_apart
+def _padded_arange(p: Padder, *, n: Any, scalar_type: ScalarType) -> Node:
+    if scalar_type.is_float or p.sizes.capacity(n) - 1 <= scalar_type.max:
+        return p.apply()
+    p.sizes.require(scalar_type.max + 1 - n, f"a number does not fit {scalar_type}")
+    return p.apply(scalar_type=i32).cast(scalar_type)
+
+
+@from_size.rule("padding")
+def _padded_from_size(p: Padder, *, size: Any, scalar_type: ScalarType) -> Node:
+    largest = int(ml_dtypes.finfo(scalar_type.dtype).max) if scalar_type.is_float else scalar_type.max
+    p.sizes.require(largest - size, f"the size does not fit {scalar_type}")
+    p.sizes.require(
+        size - (-largest if scalar_type.is_float else scalar_type.min), f"the size does not fit {scalar_type}"
+    )
+    return p.sizes.value(size, scalar_type)

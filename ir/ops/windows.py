@@ -12,15 +12,18 @@ from typing import Any
 
 import numpy as np
 
+from ir.core.node import Node
 from ir.core.registry.op import Op
 from ir.core.registry.signature import Ints, primitive
 from ir.errors import GraphError
 from ir.execution.walk import Walk
 from ir.ops.arrays import MAX_STEP
 from ir.ops.common import NUMBERS, require_kind, require_rank, widen
-from ir.ops.padding import padded
+from ir.ops.padding import padded, with_margins
+from ir.padding.padder import Padder
+from ir.padding.values import Padded
 from ir.types import ArrayType, ScalarType, Shape, Type, is_size
-from ir.types.formulas import maximum, minimum
+from ir.types.formulas import Formula, maximum, minimum
 from ir.values import Array
 
 
@@ -146,3 +149,38 @@ window_max = _window_reduction(
     np.maximum,
     lowest,
 )
+
+
+def padded_for_windows(p: Padder, a: Padded, sliding: Sliding, fill: Any, ceil_mode: bool = False) -> Node:
+    """Gives the operand with what a window reads past its true end, and with room for all windows of the result."""
+    node = a.filled(fill, range(-sliding.rank, 0)).node
+    for axis in (axis for axis in range(-sliding.rank, 0) if a.is_padded([axis])):
+        low, high, count = sliding.pad_low[axis], sliding.pad_high[axis], p.shape[axis]
+        p.sizes.require(count - 1, "the window does not fit the axis")
+        p.sizes.require(a.shape[axis] + min(low, 0) + min(high, 0), "the padding crops more than the axis has")
+        last = (p.sizes.capacity(count) - 1) * sliding.stride[axis] - low
+        needed = last + 1 if ceil_mode else last + sliding.span[axis] - high
+        if (more := max(needed, -min(low, 0) - min(high, 0)) - node.shape[axis]) > 0:
+            later = [0] * (-1 - axis)
+            node = node.pad(fill, low=[0, *later], high=[more, *later])
+    return node
+
+
+@window_sum.rule("padding")
+def _padded_sum(p: Padder, a: Padded, **attrs: Ints) -> Node:
+    return p.apply(padded_for_windows(p, a, Sliding.of(**attrs), 0))
+
+
+@window_max.rule("padding")
+def _padded_max(p: Padder, a: Padded, **attrs: Ints) -> Node:
+    return p.apply(padded_for_windows(p, a, Sliding.of(**attrs), lowest(a.scalar)))
+
+
+def with_fixed_margins(p: Padder, a: Padded, sliding: Sliding, fill: Any) -> tuple[Padded, Sliding]:
+    """Adds to the operand any margins that follow from open sizes, as those of ONNX's `auto_pad` do."""
+    if not any(isinstance(each, Formula) for each in sliding.pad_low + sliding.pad_high):
+        return a, sliding
+    node, zeros = with_margins(a, sliding.pad_low, sliding.pad_high, fill), (0,) * sliding.rank
+    space = map(sum, zip(a.shape[-sliding.rank :], sliding.pad_low, sliding.pad_high, strict=True))
+    wider = ArrayType((*a.shape[: -sliding.rank], *space), a.scalar)
+    return Padded(node, wider, p.sizes).as_type(wider), replace(sliding, pad_low=zeros, pad_high=zeros)

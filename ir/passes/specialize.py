@@ -110,7 +110,7 @@ class Specializer:
         copy = Copy(graph)
         given = dict(zip(graph.inputs, types, strict=True))
         for node in graph.get_nodes():
-            if node in given and given[node].is_concrete:
+            if node in given and (given[node].is_concrete or not self._must_settle):
                 copy.add(node, attrs={"type": given[node]}, type=given[node])
             else:
                 self.add(copy, node, bindings)

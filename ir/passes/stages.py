@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,7 @@ from ir.core.node import Node
 from ir.core.origins import origin
 from ir.core.registry.counting import CountingOp
 from ir.core.registry.operation import Effect, attribute_key
+from ir.core.registry.table import lookup
 from ir.core.tracing import trace_body
 from ir.passes.extent import require_within_limits
 from ir.passes.masks import first_equals, names_used
@@ -59,10 +60,7 @@ class Stage:
         for node, of in zip(self.inputs, types, strict=False):
             copy[node] = graph.input(of)
         left = [graph.input(of) for of in types[len(self.inputs) :]]
-        for _ in range(self.draws_before if self.draws_after > self.draws_before else 0):
-            graph.random(bit[0])  # A draw's key goes by the number of draws before it.
-        for node in self._stored():
-            copy.add(node)
+        self._add_earlier(copy)
         if self.resumed is not None:
             _finish(copy, self.resumed, left[0], bindings)
         for node in self.nodes:
@@ -75,6 +73,30 @@ class Stage:
             results.append(_count(copy, self.counter))
         require_within_limits(copy.finish(graph.create_tuple(results)))
         return graph, {copy[node].id: node for node in self.computed}
+
+    def as_graph(self) -> Graph:
+        """Gives a stage that ends at a `ToSize`, or at the output, with its sizes still open.
+
+        It takes the values of `inputs`. It gives those of `outputs`, and last the count.
+        """
+        copy = Copy(self.graph)
+        graph = copy.graph
+        for node in self.inputs:
+            copy[node] = copy.add(node) if node.op == "Input" else graph.input(node.type)
+        self._add_earlier(copy)
+        for node in self.computed:
+            if node.op == "ToSize":
+                copy.add(node, op=lookup("Zeros"), operands=[], attrs={"type": node.type})
+            else:
+                copy.add(node)
+        results = [*self.outputs, *(self.counter.operands if self.counter is not None else ())]
+        return copy.finish(graph.create_tuple([copy[node] for node in results]))
+
+    def _add_earlier(self, copy: Copy) -> None:
+        for _ in range(self.draws_before if self.draws_after > self.draws_before else 0):
+            copy.graph.random(bit[0])  # A draw's key goes by the number of draws before it.
+        for node in self._stored():
+            copy.add(node)
 
     @property
     def computed(self) -> list[Node]:
@@ -125,14 +147,14 @@ def _draws(node: Node) -> int:
     return int(Effect.RANDOM in node.effects)
 
 
-def cut(graph: Graph) -> list[Stage]:
+def cut(graph: Graph, at: Callable[[Node], bool] = lambda node: Effect.SIZES in node.effects) -> list[Stage]:
     stages, firsts = [Stage(graph)], first_equals(graph)
     counts: dict[Hashable, str] = {}
     for node in graph.get_nodes():
         stage = stages[-1]
         if node.op == "Input":
             continue
-        if Effect.SIZES not in node.effects:
+        if not at(node):
             stage.nodes.append(node)
         elif isinstance(node.definition, CountingOp) and (key := _what_is_counted(node, firsts)) in counts:
             stage.nodes.append(node)
@@ -159,9 +181,13 @@ def _connect(stages: list[Stage], output: Node) -> None:
         for_host = [*stage.last.operands] if stage.last is not None and stage.counter is None else []
         for_host += [output] if stage.last is None else []
         stage.inputs = [node for node in stage.read if node not in own and node.op not in _STORED]
+        if len(stages) == 1:  # So that its inputs are the graph's own, by position.
+            stage.inputs = stage.graph.inputs
         stage.released = [node for node in dict.fromkeys([*stage.inputs, *for_host]) if node not in needed]
         needed.update(for_host)
         stage.outputs = [node for node in stage.computed if node in needed and node.op not in _STORED]
         stage.outputs += [node for node in dict.fromkeys(for_host) if node.op in _STORED]
+        if stage.last is None and output in stage.inputs:
+            stage.outputs.append(output)
         stage.names = sorted(names_used(stage.computed), key=str)
         needed.update(stage.inputs)

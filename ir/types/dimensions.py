@@ -5,6 +5,8 @@ Two different names count as different dimensions, unless one of them is loose.
 """
 
 import contextlib
+import functools
+import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,11 +15,17 @@ from typing import Any
 
 from ir.errors import GraphError, brief
 from ir.types import ArrayType, Dim, Shape, TupleType, Type, VectorType, as_dim, format_dim, format_shape, is_size
-from ir.types.formulas import Expression, Name, evaluate, maximum, minimum, names_of, stretched
+from ir.types.formulas import Expression, LooseName, Name, evaluate, maximum, minimum, names_of, stretched
 
 _TOO_LONG = re.compile(r"^.{400}|[0-9]{20}")
 
-_equations: ContextVar[list[tuple[Dim, Dim]] | None] = ContextVar("equations", default=None)
+
+class Equations(list[tuple[Dim, Dim]]):
+    may_stretch = False
+    """Whether some of the pairs broadcast, so that a 1 would do as well."""
+
+
+_equations: ContextVar[Equations | None] = ContextVar("equations", default=None)
 
 
 def dim(name: str) -> Any:
@@ -42,9 +50,9 @@ def _known(given: Any) -> Any:
 
 
 @contextlib.contextmanager
-def noting_equations() -> Iterator[list[tuple[Dim, Dim]]]:
+def noting_equations() -> Iterator[Equations]:
     """Collects the pairs of dimensions that type rules want to be equal, and cannot compare."""
-    token = _equations.set(pairs := list[tuple[Dim, Dim]]())
+    token = _equations.set(pairs := Equations())
     try:
         yield pairs
     finally:
@@ -88,6 +96,8 @@ def broadcast(*shapes: Shape) -> Shape:
         dims = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1]
         try:
             merged = merge(dims, "sizes") if dims else 1
+            if len(set(dims)) > 1 and (pairs := _equations.get()) is not None:
+                pairs.may_stretch = True
             if not is_size(merged):  # Each of them may stand for 1.
                 merged = None if None in dims else stretched(*dims)
             result.append(merged)
@@ -144,6 +154,24 @@ def element_count(of: Type) -> int:
 def dimension_names(types: Sequence[Type]) -> list[str]:
     dims = (dim for each in types for leaf in each.leaves() for dim in leaf.shape)
     return list(dict.fromkeys(name for dim in dims for name in names_of(dim)))
+
+
+def with_named_dims(types: Sequence[Type], labels: Sequence[Any]) -> list[Type]:
+    """Gives each unknown dimension a loose name, such as `x_0` for the first dimension of the type labelled `x`."""
+    taken = set(dimension_names(types))
+
+    def named(spares: Iterator[str], dim: Dim) -> Dim:
+        spare = next(spares)
+        if dim is not None:
+            return dim
+        while spare in taken:
+            spare += "_"
+        taken.add(spare)
+        return LooseName(spare)
+
+    stems = (f"input{position}" if label is None else label for position, label in enumerate(labels))
+    spares = (map(f"{stem}_".__add__, map(str, itertools.count())) for stem in stems)
+    return [of.map(functools.partial(named, own), lambda scalar: scalar) for of, own in zip(types, spares, strict=True)]
 
 
 def normalize_axis(axis: int, rank: int) -> int:

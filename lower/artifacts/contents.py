@@ -21,6 +21,10 @@ from ir.values import TypedValue, Value, Wide, arrays_of, build_value, bytes_of
 from lower.artifacts import archive
 from lower.artifacts.assumptions import Assumptions
 
+# What version 1 lacks.
+_NEW_FIELDS: dict[str, Any] = {"buckets": {}, "growths": {}}
+_NEW_FIELDS_OF_MODULES: dict[str, Any] = {"padded": [], "derived": {}, "margins": [], "joined": {}}
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -52,6 +56,8 @@ class Module:
     kept: Callable[[], Graph]
     """Gives the graph that the module came from, or raises why it cannot."""
     assumed: Assumptions
+    padded: Sequence[str] = ()
+    """The names whose axes it takes padded. Their true sizes then follow the inputs, as one `i32` array."""
 
 
 @dataclass(frozen=True)
@@ -70,16 +76,28 @@ class Artifact:
     parameters: dict[str, Parameter]
     messages: dict[int, tuple[str, bool | None]]
     modules: list[Module]
+    buckets: dict[str, list[int]]
+    """Those of an artifact with padded modules."""
+    growths: Mapping[str, Dim]
+    """See `Model.growths`."""
 
     def module_for(self, types: Sequence[Type]) -> tuple[Module, dict[str, Dim]]:
-        """Gives the first module that takes inputs of these sizes, and what its names then stand for."""
+        """Gives the first module that takes inputs of these sizes, and what its names then stand for.
+
+        Failing that it gives a padded one, whose graph takes any sizes.
+        """
         for module in self.modules:
+            if module.padded:
+                continue
             bindings: dict[str, Dim] = {}
             with contextlib.suppress(GraphError):
                 for step in (bind, bind_formulas):
                     for declared, actual in zip(module.inputs, types, strict=True):
                         step(_sizes_alone(declared), _sizes_alone(actual), bindings)
                 return module, bindings
+        for module in self.modules:
+            if module.padded:
+                return module, {}
         listing = " and ".join(f"({', '.join(map(str, module.inputs))})" for module in self.modules)
         raise GraphError(f"the artifact serves only {listing}; pad the inputs, or export it with this signature too")
 
@@ -118,6 +136,8 @@ def write(artifact: Artifact, path: FilePath) -> None:
         "random": artifact.is_random,
         "settings": dataclasses.asdict(artifact.settings),
         "constraints": artifact.constraints,
+        "buckets": artifact.buckets,
+        "growths": {name: format_dim(formula) for name, formula in artifact.growths.items()},
         "inputs": [
             {"name": name, "type": str(of)} for name, of in zip(artifact.input_names, artifact.input_types, strict=True)
         ],
@@ -135,7 +155,7 @@ def write(artifact: Artifact, path: FilePath) -> None:
 def read(source: Source) -> Artifact:
     manifest, members = archive.read(source)
     try:
-        return _Reader(source.name, members).artifact(manifest)
+        return _Reader(source.name, members).artifact(_NEW_FIELDS | manifest)
     except KeyError as error:
         raise archive.damaged(source.name, f"it lacks {brief(error.args[0])}") from None
     except (Error, TypeError, ValueError, AttributeError) as error:
@@ -167,6 +187,7 @@ class _Writer:
             "parameters": module.parameters,
             "constants": list(map(self.value, module.constants)),
             "checks": module.has_checks,
+            "padded": module.padded,
             "derived": {name: format_dim(formula) for name, formula in module.assumed.derived.items()},
             "margins": list(map(format_dim, module.assumed.margins)),
             "joined": {name: format_dim(formula) for name, formula in module.assumed.joined.items()},
@@ -207,7 +228,9 @@ class _Reader:
             for name, entry in manifest["parameters"].items()
         }
         modules = list(map(self._module, manifest["modules"]))
-        if not modules or any(len(module.inputs) != len(manifest["inputs"]) for module in modules):
+        if not modules or any(
+            len(module.inputs) != len(manifest["inputs"]) + bool(module.padded) for module in modules
+        ):
             raise ValueError("its modules do not match its inputs")
         if missing := {name for module in modules for name in module.parameters} - parameters.keys():
             raise KeyError(min(missing))
@@ -225,16 +248,23 @@ class _Reader:
             parameters=parameters,
             messages={int(code): _read_check(entry) for code, entry in manifest["checks"].items()},
             modules=modules,
+            buckets=_field(manifest, "buckets", dict),
+            growths={name: _read_size(size) for name, size in manifest["growths"].items()},
+        )
+        names = [*artifact.growths, *(name for formula in artifact.growths.values() for name in names_of(formula))]
+        _require_inputs_sizes(
+            [*names, *(name for each in modules for name in each.padded)], dimension_names(artifact.input_types)
         )
         for module in modules:
-            pairs = zip([*module.inputs, module.output], [*artifact.input_types, artifact.output_type], strict=True)
+            pairs = zip([module.output, *module.inputs], [artifact.output_type, *artifact.input_types], strict=False)
             if any(paired_dims(*pair) is None for pair in pairs):
                 raise ValueError("the types of a module are not the artifact's")
         return artifact
 
     def _module(self, entry: Mapping[str, Any]) -> Module:
         graph = None if entry["graph"] is None else self._members[entry["graph"]].tobytes()
-        inputs = list(map(_read_type, entry["inputs"]))
+        entry = _NEW_FIELDS_OF_MODULES | dict(entry)
+        inputs, padded = list(map(_read_type, entry["inputs"])), _strings(entry, "padded")
         return Module(
             serialized=self._members[entry["file"]].tobytes(),
             inputs=inputs,
@@ -243,7 +273,8 @@ class _Reader:
             constants=list(map(self._value, entry["constants"])),
             has_checks=_field(entry, "checks", bool),
             kept=functools.partial(self._graph, graph),
-            assumed=_read_assumptions({"derived": {}, "margins": [], "joined": {}, **entry}, inputs),
+            assumed=_read_assumptions(entry, [*dimension_names(inputs), *padded]),
+            padded=padded,
         )
 
     def _value(self, entry: Mapping[str, str]) -> TypedValue:
@@ -291,13 +322,16 @@ def _read_constraint(spelled: str) -> str:
     return spelled
 
 
-def _read_assumptions(entry: Mapping[str, Any], inputs: Sequence[Type]) -> Assumptions:
-    """Version 1 has none."""
+def _require_inputs_sizes(names: Iterable[str], known: Sequence[str]) -> None:
+    if strangers := set(names).difference(known):
+        raise ValueError(f"no input has the size {brief(min(strangers, key=str))}")
+
+
+def _read_assumptions(entry: Mapping[str, Any], known: Sequence[str]) -> Assumptions:
     derived, joined = ({name: _read_size(size) for name, size in entry[key].items()} for key in ("derived", "joined"))
     margins = list(map(_read_size, _strings(entry, "margins")))
     names = {*derived, *(name for formula in (*derived.values(), *margins) for name in names_of(formula))}
-    if strangers := names.difference(dimension_names(inputs)):
-        raise ValueError(f"no input has the size {brief(min(strangers, key=str))}")
+    _require_inputs_sizes(names, known)
     return Assumptions(derived, margins, joined)
 
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -10,20 +11,23 @@ from jax import lax
 from ir.core.context import runnable_graph
 from ir.core.graph import Graph
 from ir.core.registry.operation import Effect
-from ir.errors import InputError, brief, suggest
+from ir.errors import InputError, UnsupportedError, brief, suggest
+from ir.formats.models import Model, growths_of
 from ir.formats.storage import FilePath, as_path
 from ir.passes.masks import without_masked_reads
 from ir.passes.narrowing import narrow
 from ir.passes.precision import half_type
-from ir.passes.specialize import require_one_program
+from ir.passes.specialize import specialize_inputs
 from ir.rewrite.pattern import Pattern
 from ir.types import ScalarType, Type
 from lower.artifacts import contents, preparation
 from lower.artifacts.contents import Artifact, Parameter, Settings
+from lower.artifacts.masking import listed_buckets, masked_modules
 from lower.artifacts.modules import ModuleExporter
 from lower.artifacts.signatures import common_type, listed_inputs, listed_types, with_declared_names
 from lower.calls.compiler import model_of
 from lower.calls.options import Options, Precision
+from lower.passes.pipeline import require_exportable
 
 PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 DEFAULT_PLATFORMS = ("cpu", "cuda", "tpu")
@@ -46,6 +50,7 @@ def export(
     optimize: bool = True,
     patterns: Iterable[Pattern] | None = None,
     fast_math: bool = False,
+    buckets: Mapping[str, Sequence[int]] | None = None,
 ) -> None:
     """Writes one file that `load_exported`, `lower run` or JAX alone can run. A failure leaves an old file whole.
 
@@ -56,6 +61,7 @@ def export(
             dict such as `{"batch": 8}`. Without them, named and unknown dimensions stay symbolic.
         constraints: what holds for symbolic dimensions, such as "length >= 3", where an op needs to know.
         gradient: also stores the backward pass, for `jax.grad` of the reloaded function.
+        buckets: a list of sizes for each dimension name. Each module then serves all sizes up to its own, exactly.
 
     The other options are those of `lower.compile`.
     """
@@ -66,16 +72,26 @@ def export(
     settings = Settings(word, None if dtype is None else half_type(dtype).name, optimize, fast_math)
     options = Options.checked(x32=x32, patterns=patterns, **vars(settings))
     exporter = ModuleExporter(options, _checked_platforms(platforms), gradient, _strings(constraints, "constraints"))
+    if buckets is not None and (signatures is not None or exporter.constraints):
+        raise InputError("buckets say which sizes to serve, so they go with neither signatures nor constraints")
     variants = _variants(graph, signatures, x32)
     graphs = list(dict.fromkeys(each for each, _ in variants))
     if exporter.constraints and all(of.is_concrete for _, types in variants for of in types):
         raise InputError("constraints are for symbolic dimensions, and this export has none; leave them out")
-    input_names, parameters = _input_names(graphs), _parameters(graphs)
-    input_types = [common_type([g.inputs[i].type for g in graphs], f"input {i}") for i in range(len(input_names))]
-    if signatures is not None and (model := model_of(graph)).is_translated:
+    general = None if signatures is None else _general_graph(model_of(graph), variants, x32)
+    kept = graphs if general is None else [general]
+    input_names, parameters = _input_names(graphs), _parameters([*graphs, *kept])
+    input_types = [common_type([g.inputs[i].type for g in kept], f"input {i}") for i in range(len(input_names))]
+    if signatures is not None and general is None and (model := model_of(graph)).is_translated:
         input_types = with_declared_names(input_types, model, graphs)
-    output_type = common_type([each.get_output_node().type for each in graphs], "the output")
-    modules = [exporter.module(*variant) for variant in variants]
+    output_type = common_type([each.get_output_node().type for each in kept], "the output")
+    listed, growths = None if buckets is None else listed_buckets(buckets, kept[0]), growths_of(kept[0])
+    if listed is not None:
+        modules = masked_modules(kept[0], listed, growths, exporter, options, gradient)
+    else:
+        modules = [exporter.module(*variant) for variant in variants]
+    if general is not None:
+        modules = [replace(module, kept=lambda: general) for module in modules]
     _warn_of_prints(graphs[0])
     artifact = Artifact(
         name=str(path),
@@ -91,6 +107,8 @@ def export(
         parameters=parameters,
         messages=exporter.checks.messages,
         modules=modules,
+        buckets={} if listed is None else listed.sizes,
+        growths={} if listed is None else growths,
     )
     contents.write(artifact, path)
 
@@ -124,7 +142,7 @@ def _variants(given: Any, signatures: Any, x32: bool) -> list[_Variant]:
         graphs, signatures = [model.graph_for(listed_inputs(model, each)) for each in signatures], None
     graphs = [without_masked_reads(narrow(each) if x32 else each) for each in graphs]
     for each in graphs:
-        require_one_program(each, "an artifact", "export the parts before and after this node, or save the graph")
+        require_exportable(each)
     if signatures is None:
         variants = [(graph, [node.type for node in graph.inputs]) for graph in graphs]
     else:
@@ -132,6 +150,23 @@ def _variants(given: Any, signatures: Any, x32: bool) -> list[_Variant]:
     if len(graphs) > 1 and len({tuple(types) for _, types in variants}) < len(variants):
         raise InputError("two of the graphs take the same input types, so a call could not choose between them")
     return list({tuple(types): (graph, types) for graph, types in variants}.values())
+
+
+def _general_graph(model: Model, variants: Sequence[_Variant], x32: bool) -> Graph | None:
+    """Gives the graph for all sizes of a model that is translated for each signature, if that serves these too."""
+    if not model.is_translated:
+        return None
+    try:
+        general = without_masked_reads(narrow(model.declared_graph()) if x32 else model.declared_graph())
+        require_exportable(general)
+        for graph, types in variants:
+            if len(types) != len(general.inputs):
+                return None
+            if specialize_inputs(general, types).get_output_node().type != graph.get_output_node().type:
+                return None
+    except (InputError, UnsupportedError):
+        return None
+    return general
 
 
 def _input_names(graphs: Sequence[Graph]) -> list[str | None]:

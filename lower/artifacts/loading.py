@@ -8,21 +8,28 @@ import functools
 import hashlib
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import jax
 import numpy as np
 
 from ir.core.context import create_context
 from ir.core.graph import Graph
+from ir.core.node import Node
 from ir.core.registry.operation import Effect
 from ir.core.registry.signature import SignatureOp
 from ir.errors import Error, FormatError, GraphError, InputError, UnsupportedError, brief
-from ir.formats.models import Model
+from ir.formats.models import Instance, Model, Static, growths_of
 from ir.formats.storage import FilePath, read_file
+from ir.padding.padder import Padder
+from ir.padding.rules import keeps_apart
+from ir.padding.sizes import NoRule
+from ir.padding.values import Padded
 from ir.passes.quieting import without_prints
+from ir.passes.specialize import is_concrete
 from ir.types import Dim, Type
-from ir.types.dimensions import dims_of, substitute
+from ir.types.dimensions import bind, dims_of, substitute
+from ir.types.formulas import LooseName
 from ir.values import Array, Value
 from ir.values.host import read_value, to_host
 from lower.artifacts import archive, contents
@@ -54,10 +61,41 @@ def load_exported(path: FilePath, *, relower: bool = False, **options: Any) -> C
                 f"{option} is fixed when a graph is exported; pass it to lower.export, or add relower=True"
             )
     artifact = contents.read(read_file(path))
+    if artifact.buckets:
+        relower = relower or options.setdefault("buckets", artifact.buckets) != artifact.buckets
+        relower = relower or not _Runner(artifact, _platform_of(find_device(options.get("device")))).can_run_all()
+        options.setdefault("buckets", artifact.buckets)
+    elif options.get("buckets") is not None and not relower:
+        relower = _has_open_graph(artifact)
     if relower:
         return _Loaded(artifact, _Relowered(artifact), Options.checked(**vars(artifact.settings) | options))
-    graph = as_graph(artifact, options.get("device"))
-    return _Loaded(artifact, Model(graph), Options.checked(optimize=False, **options))
+    return _Loaded(artifact, StoredModules(artifact, options.get("device")), Options.checked(optimize=False, **options))
+
+
+def _has_open_graph(artifact: Artifact) -> bool:
+    try:
+        if len(graphs := {module.kept() for module in artifact.modules}) == 1 and not is_concrete(graphs.pop()):
+            return True
+        reason = "its graphs have fixed sizes"
+    except Error as error:
+        reason = str(error)
+    warnings.warn(
+        f"{artifact.name} cannot be padded exactly ({reason}), so its modules run on pad_values as they are",
+        RuntimeWarning,
+        stacklevel=3,
+    )
+    return False
+
+
+class StoredModules(Model):
+    """An artifact as the modules that it stores."""
+
+    def __init__(self, artifact: Artifact, device: Any = None) -> None:
+        super().__init__(as_graph(artifact, device))
+        self._growths = artifact.growths
+
+    def growths(self) -> Mapping[str, Dim]:
+        return self._growths
 
 
 class _Loaded(Compiled):
@@ -89,6 +127,24 @@ class _Relowered(Model):
             raise InputError(f"with the inputs ({', '.join(map(str, types))}): {error}") from None
         return without_prints(_with_values_of(self, module.kept()))
 
+    def open_instance(self, inputs: Sequence[Value | Type], types: Sequence[Type], static: Static) -> Instance:
+        if (graph := self._open_graph) is None:
+            raise UnsupportedError(f"{self._artifact.name} keeps graphs only for fixed sizes")
+        return Instance(graph)
+
+    def growths(self) -> Mapping[str, Dim]:
+        return {} if self._open_graph is None else growths_of(self._open_graph)
+
+    @functools.cached_property
+    def _open_graph(self) -> Graph | None:
+        graph, *others = dict.fromkeys(module.kept() for module in self._artifact.modules)
+        return None if others else without_prints(_with_values_of(self, graph))
+
+    def with_outline(self, outline: Graph) -> Self:
+        other = super().with_outline(outline)
+        vars(other).pop("_open_graph", None)
+        return other
+
     def output_type(self) -> Type:
         return self._artifact.output_type
 
@@ -115,10 +171,12 @@ def as_graph(artifact: Artifact, device: Any = None) -> Graph:
     effects = Effect.FAILS | Effect.RANDOM if artifact.is_random else Effect.FAILS
     op = SignatureOp("Exported", runner.result_type, effects=effects)
     op.rule("jax")(runner.run)
+    if artifact.buckets:
+        op.rule("padding")(runner.padded)
 
     graph = _declaring(artifact)
     constants = [graph.apply("Constant", [], {"value": stored}) for stored in runner.constants]
-    attrs = {"digest": runner.digest()}
+    attrs = {"digest": runner.digest(), "padded": None}
     node = graph.append(
         op, [*graph.inputs, *graph.parameter_nodes, *constants], attrs, artifact.output_type, artifact.name
     )
@@ -153,11 +211,33 @@ class _Runner:
             hasher.update(str([numbers[id(stored)] for stored in module.constants]).encode())
         return hasher.hexdigest()
 
-    def result_type(self, *operands: Type, digest: str) -> Type:
-        """Runs the artifact's module for the inputs' types."""
+    def can_run_all(self) -> bool:
+        modules = [(module, self._exported(module)) for module in self._artifact.modules]
+        return all(exported is not None and not self._lacks_guards(module, exported) for module, exported in modules)
+
+    @keeps_apart
+    def padded(self, p: Padder, *operands: Padded, **attrs: Any) -> Node:
+        """Runs the module that was padded to these capacities."""
+        types = [each.node.type for each in operands[: self._input_count]]
+        for position, module in enumerate(self._artifact.modules):
+            is_alike = set(module.padded) == p.sizes.nodes.keys() and module.inputs[:-1] == types
+            if is_alike and module.output == p.sizes.room_type(p.type):
+                for margin in module.assumed.margins:
+                    p.sizes.require(margin, "the graph does not take these sizes")
+                true = p.graph.stack([p.sizes.value(LooseName(name)) for name in module.padded])
+                return p.apply(*operands, true, padded=position)
+        raise NoRule("it has no module for these capacities; load it with relower=True")
+
+    def result_type(self, *operands: Type, digest: str, padded: int | None = None) -> Type:
+        """Runs the artifact's module for the inputs' types, or the padded one at this position."""
         types = operands[: self._input_count]
+        if padded is not None:
+            return self._artifact.modules[padded].output
         if not all(of.is_concrete for of in types):
-            return self._artifact.output_type
+            sizes: dict[str, Dim] = {}
+            for declared, actual in zip(self._artifact.input_types, types, strict=True):
+                bind(declared, actual, sizes)
+            return substitute(self._artifact.output_type, sizes)
         module, bindings = self._artifact.module_for(types)
         if (exported := self._usable(module, types, bindings)) is None:
             return self._lowered_again(module, types).get_output_node().type
@@ -173,13 +253,18 @@ class _Runner:
             )
         return _symbolic_result(exported, types, substitute(module.output, bindings))
 
-    def run(self, walk: JaxWalk, *operands: Value, digest: str) -> Value:
+    def run(self, walk: JaxWalk, *operands: Value, digest: str, padded: int | None) -> Value:
         artifact, types = self._artifact, tuple(walk.operand_types[: self._input_count])
         inputs, stored = operands[: self._input_count], operands[self._input_count :]
         parameters = dict(zip(artifact.parameters, stored, strict=False))
-        module, bindings = self._artifact.module_for(types)
         key = walk.key if artifact.is_random else np.zeros(2, np.uint32)
-        if (exported := self._usable(module, types, bindings)) is None or self._lacks_guards(module, exported):
+        if padded is None:
+            module, bindings = artifact.module_for(types)
+            exported = self._usable(module, types, bindings)
+        else:
+            module, inputs, stored = artifact.modules[padded], (*inputs, stored[-1]), stored[:-1]
+            exported = self._exported(module)
+        if exported is None or self._lacks_guards(module, exported):
             program = Program(self._lowered_again(module, types), self._options.precision, walk.lowering.checks)
             return _run_program(walk, program, parameters, key, inputs)
 
@@ -199,6 +284,8 @@ class _Runner:
 
     def _usable(self, module: Module, types: Sequence[Type], sizes: Mapping[str, Dim]) -> Any:
         """The module to call, or None if the kept graph must do. JAX's symbolic sizes are never 0."""
+        if module.padded:
+            return None
         pairs = zip(dims_of(module.inputs), dims_of(types), strict=True)
         if any(size == 0 and declared not in (0, *module.assumed.joined) for declared, size in pairs):
             return None

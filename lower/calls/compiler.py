@@ -34,9 +34,10 @@ def compile(
     mesh: Any = None,
     shardings: Mapping[Any, Any] | None = None,
     donate: Iterable[str | int] = (),
-    buckets: Mapping[str, Sequence[int]] | None = None,
+    buckets: Mapping[str, Sequence[int] | str] | str | None = None,
     pad_values: Any = None,
     strict: bool = False,
+    on_device: bool | Iterable[str | int] = False,
 ) -> "Compiled":
     """A finalized graph as a function that works under `jit`, `grad` and `vmap`. It compiles when first called.
 
@@ -55,8 +56,9 @@ def compile(
         mesh: a `jax.sharding.Mesh` to run on.
         shardings: `PartitionSpec`s, by parameter name, or by input name or position. The others are replicated.
         donate: inputs, by name or position, whose device memory a direct call may reuse. They are then deleted.
-        buckets: sizes by dimension name. Inputs are padded to the next one, and results are trimmed.
-        pad_values: what to pad with: one number, or a dict of them by input name.
+        buckets: "auto", or sizes by dimension name. One program then serves all sizes up to each, with exact results.
+        pad_values: one number, or a dict of them by input name, on which ops without a padding rule may run as they are.
+        on_device: True, or members of the result, to get as `PaddedArray`s, which the next call takes without a copy.
         strict: refuses inputs of sizes that neither the buckets nor `warmup` name.
     """
     options = Options.checked(
@@ -75,6 +77,7 @@ def compile(
         buckets=buckets,
         pad_values=pad_values,
         strict=strict,
+        on_device=on_device,
     )
     return Compiled(runnable_graph(graph), options)
 
@@ -108,6 +111,11 @@ class Function:
         other._dispatcher = self._dispatcher.with_parameters({**self._replaced(), **parameters})
         other.parameters = dict(other._dispatcher.parameters.initial)
         return other
+
+    def pad(self, /, *inputs: Value, **named: Value) -> list[Value]:
+        """Gives the inputs in order, padded to their buckets, so that a caller's `jax.jit` compiles once for each."""
+        dispatcher = self._current()[0]
+        return dispatcher.pad(dispatcher.ordered(inputs, named)[0])
 
     def raise_if_failed(self, status: Array) -> None:
         """Raises the `RunError` that a status from `checks="status"` stands for. Takes a batch of them too."""

@@ -1,6 +1,8 @@
 """From the arguments of a call to the program that serves them, and from its outputs to the result."""
 
+import contextlib
 import functools
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -14,16 +16,20 @@ from ir.core.node import Node
 from ir.core.registry.operation import Effect
 from ir.errors import InputError, UnsupportedError, brief, suggest
 from ir.execution.arguments import read_inputs
-from ir.formats.models import Model, Static
+from ir.formats.models import Instance, Model, Static
 from ir.passes.masks import without_masked_reads
 from ir.passes.narrowing import narrow, narrow_type
 from ir.types import Shape, Type
+from ir.types.dimensions import substitute
 from ir.values import Array, Value
 from ir.values.host import to_host
 from lower.calls.arguments import read_key, signature
-from lower.calls.buckets import Buckets, foreseen, require_bucketed
+from lower.calls.bucketed import Bucketed
+from lower.calls.buckets import declared_types, foreseen_sizes, require_bucketed
 from lower.calls.executables import Executable
 from lower.calls.options import Options
+from lower.calls.padded_arrays import without_padding
+from lower.calls.padded_runs import Call, PaddedRuns, Unserved
 from lower.calls.parameters import Parameters
 from lower.calls.programs import Specialized, first_wide_node
 from lower.calls.recent import Recent
@@ -34,6 +40,12 @@ from lower.runtime.sharding import Sharding
 
 MAX_SIGNATURES = 64
 """How many programs a function keeps, apart from those of `warmup`."""
+
+_MANY_SIZES = 12
+_TOO_MANY_SIZES = (
+    f"this function has been compiled for {_MANY_SIZES} different sizes of its inputs;"
+    ' with buckets="auto", a few programs would serve them all'
+)
 
 Stage = TypeVar("Stage")
 
@@ -49,7 +61,6 @@ class Dispatcher:
         self.checks = statuses.CheckTable()
         self._names = [node.name for node in model.outline.inputs]
         self._donated = {self._position(label) for label in options.donate}
-        self._buckets = None if options.buckets is None else Buckets(options.buckets, options.pad_values, self.model)
         if options.sharding is not None:
             options.sharding.check(model.outline)
         self.parameters = Parameters(self.outline, options)
@@ -59,6 +70,9 @@ class Dispatcher:
         self._warm: dict[tuple[Type, ...], Specialized | Staged] = {}
         self._stage_programs = StagePrograms(options, self.checks, self.parameters)
         self._last_graph: tuple[Graph | None, Graph] = None, self.outline
+        self._last_runs: tuple[Graph, PaddedRuns] | None = None
+        self._compiled_types: set[tuple[Type, ...]] = set()
+        self._bucketed = None if options.buckets is None else Bucketed(self)
 
     def run(self, given: Mapping[str, Value], is_own: bool, inputs: Sequence[Value], named: dict[str, Value]) -> Value:
         """`is_own` says that the given parameters are a function's own, which seldom change."""
@@ -68,26 +82,38 @@ class Dispatcher:
         key = None
         if named or len(inputs) != len(self._names):
             inputs, key = self.ordered(inputs, named)
-        if self._buckets is not None:
-            inputs, true_sizes = self._buckets.pad(inputs)
-        program = self._programs.get(signature(inputs))
-        if program is None or not (is_direct or self.model.is_general):
-            program, inputs = self._prepare(inputs)
-        if program.instance.static:
-            _refuse_built_in(given, program.instance.static)
         parameters = self.parameters.current(given) if is_own else self.parameters.read(given)
-        key = read_key(key, is_direct) if program.is_random else None
-        result, status = program.run(self.parameters, parameters, key, inputs, is_direct)
-        result = to_host(result, program.output_type)
-        if self._buckets is not None:
-            result = self._buckets.trim(result, true_sizes)
-        if program.instance.present is not None:
-            result = program.instance.present(result)
+        call, instance = Call(self.parameters, parameters, key, is_direct), None
+        if self._bucketed is not None:
+            with contextlib.suppress(Unserved):
+                result, status, instance = self._bucketed.run(call, inputs)
+        if instance is None:
+            result, status, program = self.run_exactly(call, inputs)
+            result, instance = to_host(result, program.output_type), program.instance
+        if instance.static:
+            _refuse_built_in(given, instance.static)
+        if instance.present is not None:
+            result = instance.present(result)
         if self.options.checks == "status":
             return result, jnp.asarray(statuses.OK) if status is None else status
         if status is not None:
             (self.checks.raise_if_failed if is_direct else self._report)(status)
         return result
+
+    def run_exactly(self, call: Call, inputs: Sequence[Value]) -> tuple[Value, Array | None, Specialized | Staged]:
+        """Runs the program for the very sizes of the inputs."""
+        kept, parameters, key, is_direct = call
+        program = self._programs.get(signature(inputs))
+        if program is None or not (is_direct or self.model.is_general):
+            program, inputs = self._prepare(inputs)
+        key = read_key(key, is_direct) if program.is_random else None
+        result, status = program.run(kept, parameters, key, inputs, is_direct)
+        return result, status, program
+
+    def pad(self, inputs: Sequence[Value]) -> list[Value]:
+        if self._bucketed is None:
+            raise InputError('pad needs buckets, which say what to pad to; compile with buckets="auto"')
+        return self._bucketed.pad(inputs)
 
     def ordered(self, inputs: Sequence[Value], named: dict[str, Value]) -> tuple[Sequence[Value], Value]:
         """Gives the inputs in order, and the key. `key=` is an input if one of that name has not come by position."""
@@ -97,11 +123,14 @@ class Dispatcher:
         return inputs, key
 
     def warmup(self, given: Mapping[str, Value], sizes: Mapping[str, int | Sequence[int]]) -> None:
-        for types in foreseen(self.model, self._buckets, sizes):
-            self._warm_shapes.add(_shapes(types))
-            program = self._warm[types] = self._find(types, types)
-            with self._ahead_of_time(given, program) as (executable, arguments):
-                executable.compile(*arguments)
+        declared = declared_types(self.model)
+        for chosen in foreseen_sizes(self.model, self._bucketed and self._bucketed.buckets, sizes):
+            exact = tuple(substitute(of, chosen) for of in declared)
+            for types, padded in [(exact, None)] if self._bucketed is None else self._bucketed.warmup(chosen):
+                self._warm_shapes.add(_shapes(types))
+                program = padded or self._warm.setdefault(types, self._find(types, types))
+                with self._ahead_of_time(given, program) as (executable, arguments):
+                    executable.compile(*arguments)
 
     def stage(
         self, given: Mapping[str, Value], inputs: Sequence[Value | Type], take: Callable[[jax.stages.Traced], Stage]
@@ -116,13 +145,14 @@ class Dispatcher:
         other = Dispatcher(self.model.with_parameters(given), self.options, set(self._warm_shapes))
         if self.options.dtype is None and given.keys() <= self.model.outline.parameters.keys():
             other._programs, other._warm, other.checks = self._programs, self._warm, self.checks
+            other._bucketed = self._bucketed
         return other
 
     def _ahead_of_time(
         self, given: Mapping[str, Value], program: Specialized | Staged
     ) -> AbstractContextManager[tuple[Executable, tuple[Value, ...]]]:
         if isinstance(program, Staged):
-            program.refuse_ahead_of_time()
+            program = program.whole()
         parameters = self.parameters.current(given)
         is_kept = self.parameters.is_on_device(parameters)
         derived = self.parameters.derived(parameters, program.recipes) if is_kept else []
@@ -130,6 +160,8 @@ class Dispatcher:
 
     def _prepare(self, inputs: Sequence[Value]) -> tuple[Specialized | Staged, tuple[Value, ...]]:
         """Checks and converts the inputs, and finds or makes their program."""
+        if self._bucketed is not None:
+            inputs = list(map(without_padding, inputs))
         if self.model.is_general:
             values, types = read_inputs(self.model.outline, inputs, jnp)
             program = self._allowed(inputs, tuple(types))
@@ -144,9 +176,17 @@ class Dispatcher:
         return program, converted
 
     def _allowed(self, inputs: Sequence[Value], types: tuple[Type, ...]) -> Specialized | Staged:
-        if self.options.strict and _shapes(types) not in self._warm_shapes:
-            require_bucketed(self.model, self._buckets, types)
+        if self.options.strict:
+            self.require_foreseen(types)
+        elif self._bucketed is None and len(self._compiled_types) < _MANY_SIZES and not self.model.undeclared:
+            self._compiled_types.add(types)
+            if len(self._compiled_types) == _MANY_SIZES:
+                warnings.warn(_TOO_MANY_SIZES, RuntimeWarning, stacklevel=6)
         return self._find(inputs, types)
+
+    def require_foreseen(self, types: Sequence[Type]) -> None:
+        if _shapes(types) not in self._warm_shapes:
+            require_bucketed(self.model, self._bucketed and self._bucketed.buckets, types)
 
     def _find(self, inputs: Sequence[Value | Type], types: tuple[Type, ...]) -> Specialized | Staged:
         """Which inputs are static is itself found for each list of types, by making a program."""
@@ -167,16 +207,37 @@ class Dispatcher:
             if not each.is_concrete:
                 raise InputError(f"expected sizes for all dimensions of {each}")
         instance = self.model.instance(inputs, types, static)
-        instance = replace(instance, graph=self._callable(instance.graph))
-        positions = [position for position, name in enumerate(self._names) if name not in instance.static]
-        if Effect.SIZES in instance.graph.effects:
-            own = [types[each] for each in positions]
-            return Staged(instance, list(map(narrow_type, own)) if self.options.x32 else own, self._stage_programs)
+        instance = replace(instance, graph=self.callable(instance.graph))
+        own = [types[position] for position in self._positions(instance)]
+        if Effect.SIZES not in instance.graph.effects:
+            return self._program(instance, own)
+        if self._last_runs is None or self._last_runs[0] is not instance.graph:
+            self._last_runs = instance.graph, self.padded_runs(instance)
+        own = list(map(narrow_type, own)) if self.options.x32 else own
+        return Staged(instance, own, self._stage_programs, self._last_runs[1])
+
+    def _positions(self, instance: Instance) -> list[int]:
+        """Gives those of the model's inputs that the instance's graph takes."""
+        return [position for position, name in enumerate(self._names) if name not in instance.static]
+
+    def _program(self, instance: Instance, types: Sequence[Type]) -> Specialized:
+        positions = self._positions(instance)
         donated = tuple(new for new, old in enumerate(positions) if old in self._donated)
         options = replace(self.options, donate=donated, sharding=self._sharding_of(instance.graph, positions))
-        return Specialized(instance, [types[each] for each in positions], options, self.checks, self.parameters)
+        return Specialized(instance, types, options, self.checks, self.parameters)
 
-    def _callable(self, graph: Graph) -> Graph:
+    def padded_runs(self, instance: Instance) -> PaddedRuns:
+        def program_of(graph: Graph, is_whole: bool) -> Specialized:
+            types = [node.type for node in graph.inputs]
+            if is_whole:
+                return self._program(replace(instance, graph=graph), types)
+            if self.options.sharding is not None:
+                raise Unserved
+            return Specialized(Instance(graph), types, self._stage_programs.options, self.checks, self.parameters)
+
+        return PaddedRuns(instance, self.options, self.checks, program_of)
+
+    def callable(self, graph: Graph) -> Graph:
         """The last answer is kept, so that the signatures of one graph find the same stages."""
         if (last := self._last_graph)[0] is not graph:
             narrowed = narrow(graph) if self.options.x32 and not self.model.is_general else graph

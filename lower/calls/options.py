@@ -43,6 +43,7 @@ class Options:
     pad_values: Any = None
     strict: bool = False
     dtype: ScalarType | None = None
+    on_device: bool | tuple[str | int, ...] = False
 
     @property
     def is_placed(self) -> bool:
@@ -76,6 +77,7 @@ class Options:
         pad_values: Any = None,
         strict: bool = False,
         dtype: str | ScalarType | None = None,
+        on_device: bool | Iterable[str | int] = False,
     ) -> "Options":
         _require_choice("checks", checks, typing.get_args(Checks))
         if not isinstance(precision, lax.Precision):
@@ -93,10 +95,16 @@ class Options:
             raise InputError("a mesh names its own devices; leave out device=")
         if buckets is None and pad_values is not None:
             raise InputError("pad_values needs buckets, which say what to pad to")
-        donated = tuple(donate) if isinstance(donate, Iterable) and not isinstance(donate, str) else (donate,)
-        serving = _as_cache(cache), sharding, donated, buckets, pad_values, strict
+        if buckets is None and on_device:
+            raise InputError("on_device needs buckets; without them every result stays on the device")
+        kept = on_device if isinstance(on_device, bool) else _as_labels(on_device)
+        serving = _as_cache(cache), sharding, _as_labels(donate), buckets, pad_values, strict
         half = None if dtype is None else half_type(dtype)
-        return cls(find_device(device), checks, precision, x32, chosen, fast_math, *serving, half)
+        return cls(find_device(device), checks, precision, x32, chosen, fast_math, *serving, half, kept)
+
+
+def _as_labels(given: Any) -> tuple[str | int, ...]:
+    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
 
 
 def _unpickled(fields: dict[str, Any]) -> Options:

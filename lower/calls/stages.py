@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -13,15 +14,18 @@ from ir.core.graph import Graph
 from ir.core.node import Node
 from ir.core.registry.counting import first_counting_node
 from ir.core.registry.operation import Effect
+from ir.errors import UnsupportedError
 from ir.execution.staged import Bindings, StagedRun, Typed
 from ir.formats.models import Instance
 from ir.passes.extent import make_room_to_recurse, require_within_limits
-from ir.passes.specialize import needs_stages
+from ir.passes.specialize import input_bindings, needs_stages
 from ir.passes.stages import Stage
 from ir.types import Type
+from ir.types.dimensions import dims_of
 from ir.values import Array, Value
-from ir.values.host import from_host, to_host
+from ir.values.host import from_host, is_traced, to_host
 from lower.calls.options import Options
+from lower.calls.padded_runs import Call, Outcome, PaddedRuns, Plan, Unserved
 from lower.calls.parameters import Parameters
 from lower.calls.programs import Specialized, first_wide_node
 from lower.calls.recent import Recent
@@ -49,28 +53,50 @@ class StagePrograms:
 
 
 class Staged:
-    """Stands in for a `Specialized`."""
+    """Stands in for a `Specialized`. Where a size has a bound and its ops have padding rules, it needs no stage."""
 
-    def __init__(self, instance: Instance, types: Sequence[Type], programs: StagePrograms) -> None:
+    def __init__(self, instance: Instance, types: Sequence[Type], programs: StagePrograms, padded: PaddedRuns) -> None:
         require_within_limits(instance.graph, "specialize")
         make_room_to_recurse(instance.graph)
-        self.instance, self.types, self.programs = instance, types, programs
+        self.instance, self.types, self.programs, self._padded = instance, types, programs, padded
+        self._sizes = input_bindings(padded.instance.graph, types)
         self.is_random = Effect.RANDOM in instance.graph.effects
         self.output_type = instance.graph.get_output_node().type
         self.wide_node = first_wide_node(instance.graph)
-        if programs.options.sharding is not None:
-            raise needs_stages(first_counting_node(instance.graph), "a mesh", "run it on one device")
 
     def run(
         self, kept: Parameters, parameters: dict[str, Value], key: Any, inputs: Sequence[Value], is_direct: bool
     ) -> tuple[Value, Array | None]:
+        values = [from_host(value, of) for value, of in zip(inputs, self.types, strict=True)]
+        with contextlib.suppress(Unserved):
+            call = Call(kept, parameters, key, is_direct)
+            outcome = self._padded.run(call, values, [None] * len(values), Plan(dict(self._sizes)))
+            require_fixed_result(outcome, self.instance.graph)
+            is_fixed = outcome.type.is_concrete
+            return outcome.value if is_fixed else outcome.trimmed(outcome.value, outcome.type), outcome.status
+        if self.programs.options.sharding is not None:
+            raise needs_stages(first_counting_node(self.instance.graph), "a mesh", "run it on one device")
         run = _CompiledRun(self, kept, parameters, is_direct)
-        typed = [(from_host(value, of), of) for value, of in zip(inputs, self.types, strict=True)]
-        return run.run(self.instance.graph, typed, key)[0], run.status
+        return run.run(self.instance.graph, list(zip(values, self.types, strict=True)), key)[0], run.status
 
-    def refuse_ahead_of_time(self) -> NoReturn:
-        node = first_counting_node(self.instance.graph)
-        raise needs_stages(node, "compiling ahead of time", "call it on a sample of the inputs")
+    def whole(self) -> Specialized:
+        """Gives the one program of a direct call."""
+        with contextlib.suppress(Unserved):
+            if len(self._padded.stages) == 1:
+                return self._padded.find(self._padded.stages[0], Plan(dict(self._sizes)), True).program
+        refuse_ahead_of_time(self.instance.graph)
+
+
+def refuse_ahead_of_time(graph: Graph) -> NoReturn:
+    raise needs_stages(first_counting_node(graph), "compiling ahead of time", "call it on a sample of the inputs")
+
+
+def require_fixed_result(outcome: Outcome, graph: Graph) -> None:
+    """A traced size cannot be that of an array."""
+    if any(is_traced(outcome.sizes.get(dim)) for dim in dims_of([outcome.type])):
+        problem = "the result's size depends on data here, which jit, vmap and scan cannot take"
+        remedy = "reduce it in the graph, or get it with its padding by on_device=True"
+        raise UnsupportedError.at(first_counting_node(graph), f"{problem}; {remedy}")
 
 
 class _CompiledRun(StagedRun):

@@ -6,6 +6,7 @@ from typing import Any
 from ir.core.registry import table
 from ir.custom.definition import OpDefinition, OpDefinitionBuilder
 from ir.custom.op import CustomOp, require_free_name
+from ir.custom.padding import Padding, with_padding
 from ir.custom.subgraphs import DefinedSubgraphOp, FreeSubgraphOp
 from ir.errors import DefinitionError, brief
 from lower.custom.kernels import Function, KernelOp
@@ -19,6 +20,7 @@ def register_op(
     build: Function | None = None,
     gradient: Function | None = None,
     platforms: Mapping[str, Function] | None = None,
+    padding: Padding = None,
     **specs: Any,
 ) -> Any:
     """Adds an op, and returns it as a function of nodes. Without a meaning, this is a decorator for the kernel.
@@ -34,19 +36,21 @@ def register_op(
             With a bare name for a definition, its operands may be of any types.
         gradient: `gradient(cotangent, output, *inputs)` gives the cotangent of each input, or None for zero.
         platforms: JAX kernels that replace the default on "cpu", "gpu", "cuda", "rocm" or "tpu".
+        padding: how the op stays exact under `buckets`. "elementwise" or "rows" says what each part of the result
+            follows from, and a number is one that leaves the true result as it is when the operands are padded with it.
     """
     if isinstance(definition, str) and build is not None and not (specs or kernel or numpy or gradient or platforms):
         require_free_name(definition)
-        return table.register(FreeSubgraphOp(definition, build))
+        return table.register(with_padding(FreeSubgraphOp(definition, build), padding))
     defined = _as_definition(definition, specs)
     require_free_name(defined.name)
     if build is not None:
         if kernel or numpy or gradient or platforms:
             raise DefinitionError(f"{defined.name}: build= is the op's whole meaning, so it takes no other function")
-        return table.register(DefinedSubgraphOp(defined, build))
+        return table.register(with_padding(DefinedSubgraphOp(defined, build), padding))
 
     def with_kernel(kernel: Callable[..., Any] | None) -> CustomOp:
-        return table.register(KernelOp(defined, kernel, numpy, gradient, platforms or {}))
+        return table.register(with_padding(KernelOp(defined, kernel, numpy, gradient, platforms or {}), padding))
 
     if kernel is None and numpy is None:
         return with_kernel

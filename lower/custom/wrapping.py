@@ -17,6 +17,7 @@ from ir.core.node import Node
 from ir.core.registry import table
 from ir.core.registry.operation import Attrs, attribute_key
 from ir.custom.op import CustomOp, require_free_name
+from ir.custom.padding import Padding, with_padding
 from ir.errors import DefinitionError, GraphError, UnsupportedError, brief, count
 from ir.execution.walk import Walk
 from ir.types import SCALAR_OF_DTYPE, ArrayType, TupleType, Type
@@ -30,7 +31,14 @@ _OPERAND = ("operand",)
 _serials = itertools.count(1)
 
 
-def wrap(fn: Callable[..., Any], /, *bound: Any, name: str | None = None, parameters: str | None = None) -> WrappedOp:
+def wrap(
+    fn: Callable[..., Any],
+    /,
+    *bound: Any,
+    name: str | None = None,
+    parameters: str | None = None,
+    padding: Padding = None,
+) -> WrappedOp:
     """A JAX function, or a Flax or Equinox module, as a function of nodes that adds one node to their graph.
 
     Its arguments are pytrees in which nodes and arrays are operands, and all else is static. It gives the
@@ -41,13 +49,14 @@ def wrap(fn: Callable[..., Any], /, *bound: Any, name: str | None = None, parame
         name: registers the op. A saved graph loads wherever the same function is wrapped under the same name.
         parameters: makes the arrays in `fn` and `bound` parameters of the graph, whose names start with this,
             so that `grad` reaches them. By default they are constants.
+        padding: as for `register_op`.
     """
     if not callable(fn):
         raise DefinitionError(f"lower.wrap: expected a function or a module, got {brief(fn)}")
     if name is None:
-        return WrappedOp(_unregistered_name(fn), (fn, *bound), parameters)
+        return with_padding(WrappedOp(_unregistered_name(fn), (fn, *bound), parameters), padding)
     require_free_name(name)
-    return table.register(WrappedOp(name, (fn, *bound), parameters))
+    return table.register(with_padding(WrappedOp(name, (fn, *bound), parameters), padding))
 
 
 def _unregistered_name(fn: Any) -> str:
@@ -128,6 +137,8 @@ class WrappedOp(CustomOp):
         key = tree, tuple(attribute_key(x) if isinstance(x, int | float | str) else id(x) for x in static)
         if key not in self._variants:
             self._variants[key] = WrappedOp(_unregistered_name(self._held[0]), self._held, self._prefix, (tree, static))
+            if "padding" in self.rules:
+                self._variants[key].rule("padding")(self.rules["padding"])
         return self._variants[key], list(filter(_is_operand, leaves))
 
     def check(self, graph: Graph, operands: Sequence[Node], attrs: Attrs) -> tuple[dict[str, Any], Type]:

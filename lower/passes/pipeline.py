@@ -6,13 +6,19 @@ from dataclasses import dataclass
 from ir.core.copying import Copy
 from ir.core.graph import Graph
 from ir.core.origins import origin
+from ir.core.registry.counting import CountingOp, first_counting_node
+from ir.core.registry.operation import Effect
+from ir.errors import UnsupportedError
+from ir.padding.padder import pad_graph
+from ir.padding.sizes import NoRule, Shared
 from ir.passes.masks import without_masked_reads
 from ir.passes.precision import to_half
 from ir.passes.quieting import without_prints
-from ir.passes.specialize import is_concrete, specialize
+from ir.passes.specialize import is_concrete, needs_stages, specialize_inputs
 from ir.rewrite.optimizer import simplify
 from ir.rewrite.pattern import Pattern
 from ir.types import ScalarType, Type
+from ir.types.dimensions import dimension_names
 from lower.passes.channels import with_channels_last
 from lower.passes.fences import with_fences
 from lower.passes.quantized import with_byte_products
@@ -36,7 +42,7 @@ class Request:
 
 
 def _specialized(graph: Graph, request: Request) -> Graph:
-    return graph if request.is_symbolic or is_concrete(graph) else specialize(graph, request.types)
+    return graph if request.is_symbolic or is_concrete(graph) else specialize_inputs(graph, request.types)
 
 
 def _optimized(graph: Graph, request: Request) -> Graph:
@@ -45,8 +51,38 @@ def _optimized(graph: Graph, request: Request) -> Graph:
 
 def _exported(graph: Graph, request: Request) -> Graph:
     """Patterns know of names but not of JAX's symbols, so a graph gets those only once it has been rewritten."""
-    graph = specialize(graph, request.types) if request.is_symbolic else graph
+    graph = specialize_inputs(graph, request.types) if request.is_symbolic else graph
     return without_prints(graph) if request.is_exported else graph
+
+
+def _bounded(graph: Graph, request: Request) -> Graph:
+    """A call has padded its graph already, or cut it into stages."""
+    if Effect.SIZES not in graph.effects or not request.is_exported:
+        return graph
+    require_exportable(graph)
+    try:
+        return pad_graph(graph, {}, Shared(is_differentiable=True)).without_reports()
+    except NoRule as refusal:
+        raise UnsupportedError.at(
+            refusal.node or first_counting_node(graph), f"{refusal.cause}; an artifact cannot run in stages"
+        ) from None
+
+
+def require_exportable(graph: Graph) -> None:
+    """Refuses a size from data that has no bound, or that the result has."""
+    nodes = [
+        node
+        for each in graph.reachable_graphs()
+        for node in each.get_nodes()
+        if isinstance(node.definition, CountingOp)
+    ]
+    shown = dimension_names([graph.get_output_node().type])
+    for node in nodes:
+        if node.op == "ToSize":
+            raise needs_stages(node, "an artifact", "export the parts before and after this node, or save the graph")
+        if node.graph is graph and node.attrs["size"] in shown:
+            problem = "the result's size depends on data here, which an artifact cannot take"
+            raise UnsupportedError.at(node, f"{problem}; reduce the result in the graph, or save the graph")
 
 
 def _half(graph: Graph, request: Request) -> Graph:
@@ -58,6 +94,7 @@ PROGRAM_PASSES: dict[str, Callable[[Graph, Request], Graph]] = {
     "specialized": _specialized,
     "optimized": _optimized,
     "exported": _exported,
+    "bounded": _bounded,
     "half": _half,
     "bytes": lambda graph, request: with_byte_products(graph),
 }

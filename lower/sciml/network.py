@@ -30,6 +30,7 @@ from ir.values.host import is_traced
 from lower.calls.compiler import Function
 from lower.calls.dispatch import Dispatcher
 from lower.calls.options import Options
+from lower.calls.padded_arrays import PaddedArray
 from lower.calls.recent import Recent
 from lower.runtime import x64
 from lower.sciml.backends import JaxBackend, NumpyBackend
@@ -112,9 +113,10 @@ class Network(Function):
         if named or len(inputs) != len(plan.input_names):
             inputs, key = dispatcher.ordered(inputs, named)
             named = {"key": key}
-        values = [self._backend.read(x, scalar, plan, plan.input_names[i]) for i, x in enumerate(inputs)]
+        read, names = self._backend.read, plan.input_names
+        values = [x if type(x) is PaddedArray else read(x, scalar, plan, names[i]) for i, x in enumerate(inputs)]
         result = dispatcher.run(by_name, is_own, values, named)
-        return map_arrays(np.array, result) if is_direct else result
+        return map_arrays(np.array, result) if is_direct and not self._options.on_device else result
 
     def graph(self, /, *shapes: Iterable[Dim] | ArrayType, **named: Iterable[Dim] | ArrayType) -> Graph:
         """Gives the typed graph for inputs of these shapes, which may hold names. Its parameters are `layer.array`."""

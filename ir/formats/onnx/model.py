@@ -33,7 +33,7 @@ from ir.passes.masks import without_masked_reads
 from ir.passes.specialize import input_bindings, specialize
 from ir.rewrite.optimizer import simplify
 from ir.rewrite.patterns.fusions import FUSIONS
-from ir.types import TupleType, Type, f64, is_size, named_tuple_type
+from ir.types import Dim, TupleType, Type, f64, is_size, named_tuple_type
 from ir.types.dimensions import dimension_names, element_count
 from ir.values.host import store_value
 
@@ -89,9 +89,7 @@ class Model(models.Model):
         return super().declared_graph()
 
     def output_type(self) -> Type:
-        """What the file declares counts only without a graph for all sizes, and each result is then checked."""
-        if self._general is not None:
-            return self._general.graph.get_output_node().type
+        """What the file declares. It counts only where there is no graph with open sizes, and each result is checked."""
         outputs, names = {}, dimension_names([node.type for node in self.outline.inputs])
         for name in self.body.outputs:
             declared = self.body.declared.get(name)
@@ -102,6 +100,18 @@ class Model(models.Model):
 
     def instance(self, inputs: Sequence[Any], types: Sequence[Type], static: Static) -> Instance:
         return self.translate(self._named(inputs), static)
+
+    def open_instance(self, inputs: Sequence[Any], types: Sequence[Type], static: Static) -> Instance:
+        if self._general is not None:
+            return replace(self._general, refine=_fused)
+        given, known = self._named(inputs), {**self.static, **static}
+        declared = {str(node.name): node.type for node in self.outline.inputs}  # `x32` may have narrowed the others.
+        types = [declared[name].with_shape(of.shape) for name, of in zip(given, types, strict=True)]  # type: ignore[attr-defined]
+        instance = self._translation.run(given, signatures.with_names(self._named(types)), known, avoids_stages=True)
+        return replace(instance, refine=_fused)
+
+    def growths(self) -> Mapping[str, Dim]:
+        return {} if self._general is None else models.growths_of(self._general.graph)
 
     def static_values(self, inputs: Sequence[Any], static: Static) -> Hashable:
         given = {name: value for name, value in self._named(inputs).items() if name in static}

@@ -10,7 +10,7 @@ from ir.errors import InputError, brief, count, suggest
 from ir.formats.onnx.structure import Body
 from ir.formats.onnx.tensors import SCALARS
 from ir.types import ArrayType, Dim, Shape, format_shape, is_size
-from ir.types.dimensions import dimension_names
+from ir.types.dimensions import with_named_dims
 from ir.types.formulas import LooseName
 from ir.values.host import infer_type, is_traced, read_value
 
@@ -82,22 +82,11 @@ def _fits(shape: Shape, wanted: Shape) -> bool:
 
 
 def with_names(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Gives each open dimension of the types among these a loose name, such as `x_0` for an unknown one."""
-    taken = set(dimension_names([each for each in given.values() if isinstance(each, ArrayType)]))
-
-    def named(dim: Dim, spare: str) -> Dim:
-        if dim is None:
-            while spare in taken:
-                spare += "_"
-            taken.add(dim := spare)
-        return LooseName(dim) if isinstance(dim, str) else dim
-
-    return {
-        name: each.with_shape(named(dim, f"{name}_{axis}") for axis, dim in enumerate(each.shape))
-        if isinstance(each, ArrayType)
-        else each
-        for name, each in given.items()
-    }
+    """Gives each open dimension of the types among these a loose name, since exporters choose theirs carelessly."""
+    types = {name: each for name, each in given.items() if isinstance(each, ArrayType)}
+    named = with_named_dims(list(types.values()), list(types))
+    loose = (of.map(lambda dim: LooseName(dim) if isinstance(dim, str) else dim, lambda s: s) for of in named)
+    return {**given, **dict(zip(types, loose, strict=True))}
 
 
 def static_value(given: Any, layout: Any, name: str, reason: str) -> Any:

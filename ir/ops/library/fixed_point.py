@@ -14,6 +14,7 @@ from ir.core.registry.traits import Trait
 from ir.errors import GraphError, brief
 from ir.ops.common import broadcast_type
 from ir.ops.library.numbers import extended
+from ir.padding.rules import Refusal, at_capacity, pads_by, through_body
 from ir.types import SCALAR_TYPES, ArrayType, ScalarType, Type, i64, i128, is_size, u64, u128
 from ir.types.dimensions import merge, size, types_agree
 
@@ -221,3 +222,8 @@ def _auc_score(labels: Node, scores: Node, *, fractional_bits: int, debug: bool)
     shares = goldschmidt_division(*counts, iterations=7, denominator_cap_2k=cap)
     scaled = shares.truncate(2**cap // unit) if fractional_bits <= cap else shares * (unit >> cap)
     return scaled.cast(i64).sum().truncate(2)
+
+
+pads_by(through_body, fixed_multiply)
+pads_by(at_capacity, newton_inversion, inverse_sqrt, goldschmidt_division, taylor_exponent)
+pads_by(Refusal("its scale follows from the number of rows"), auc_score)

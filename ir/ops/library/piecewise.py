@@ -14,6 +14,7 @@ from ir.core.registry.signature import composite, primitive
 from ir.core.registry.traits import Trait
 from ir.ops.arithmetic import truncating_divide
 from ir.ops.library.fixed_point import require_range, require_scalar
+from ir.padding.rules import at_capacity, pads_by
 from ir.types import ArrayType, Type, i64
 from ir.values import Array
 
@@ -84,6 +85,7 @@ def _approximation(name: str, what: str, curve: _Curve) -> Op:
         f" {_SCALAR_NOTE}"
     )
     op = primitive(name, doc=doc, traits=Trait.NEVER_MEANS_TO_WRAP)(type_rule)
+    pads_by(at_capacity, op)
     composite(op)(lambda a, *, precision, approximation_log_buckets: curve.at(a, precision, approximation_log_buckets))
     return op
 
@@ -105,3 +107,4 @@ def approx_exponent(a: ArrayType, *, precision: int) -> Type:
 
 
 composite(approx_exponent)(lambda a, *, precision: _EXPONENT.at(a, precision, _EXPONENT_LOG_BUCKETS))
+pads_by(at_capacity, approx_exponent)

@@ -13,6 +13,7 @@ from ir.core.registry.signature import Bits, composite, primitive
 from ir.errors import GraphError, brief
 from ir.ops.common import EXACT, broadcast_type, require_kind
 from ir.ops.library.numbers import Integers, Limbs, numbers_for
+from ir.padding.rules import at_capacity, by_rows, pads_by
 from ir.types import ArrayType, Dim, TupleType, Type, bit, is_size
 from ir.types.dimensions import broadcast, merge, size
 
@@ -66,6 +67,7 @@ def _on_numbers(op: Op, compute: Callable[[Integers | Limbs, Node, Node], Node],
         result = compute(numbers, numbers.read(a), numbers.read(b))
         return numbers.write(result, size(a.shape[-1])) if gives_words else result
 
+    pads_by(by_rows("the bits of a word"), op)
     return op
 
 
@@ -169,3 +171,7 @@ def _long_division(dividend: Node, divisor: Node, *, signed: bool) -> tuple[Node
         numbers.write(numbers.select(by_zero, fallback, quotient), size(dividend.shape[-1])),
         numbers.write(numbers.select(by_zero, a, rest), divisor_width),
     )
+
+
+pads_by(at_capacity, bits_not, bits_or, mux)
+pads_by(by_rows("the bits of a word"), binary_add, clip_2k, long_division)

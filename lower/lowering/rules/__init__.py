@@ -20,6 +20,7 @@ from lower.lowering.rules import (  # noqa: F401  Importing a family registers i
     norms,
     numerics,
     oblivious,
+    padding,
     permutations,
     placement,
     products,
