@@ -24,6 +24,6 @@ def wanted_axes(user: Node, position: int) -> Axes | None:
         return 0, *range(2, len(user.shape)), 1
     if user.op == "Matmul" and user.scalar.is_float and len(user.operands[1].shape) == 2:
         rows, weight = math.prod(sizes(user.operands[0].shape[:-1])), user.operands[1]
-        if is_transposed(weight) or dense.has_few_rows(rows, math.prod(sizes(weight.shape))):
+        if is_transposed(weight) or dense.reads_by_rows(rows, math.prod(sizes(weight.shape))):
             return 1, 0
     return None

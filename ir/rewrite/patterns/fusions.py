@@ -188,4 +188,66 @@ def guarded_attention(
     return _objection(index, node, guarded, test) or _as_attention(index, node, weights, value, True)
 
 
+def _swaps_last(node: Node) -> bool:
+    rank = len(node.shape)
+    return node.op == "PermuteAxes" and [axis % rank for axis in node.attrs["axes"]] == [
+        *range(rank - 2),
+        rank - 1,
+        rank - 2,
+    ]
+
+
+def _unswapped(node: Node) -> Node | None:
+    """The array whose last two axes the node swaps, perhaps with other leading axes."""
+    if node.op == "Reshape" and _swaps_last(inner := node.operands[0]) and inner.shape[-2:] == node.shape[-2:]:
+        return None if None in node.shape else inner.operands[0].reshape([*node.shape[:-2], *node.shape[:-3:-1]])
+    return node.operands[0] if _swaps_last(node) else None
+
+
+@pattern("Attention(query, key := PermuteAxes(scaled := Multiply(_, _)), *rest, scale=scale)", depth=5, fast_math=True)
+def scaled_keys(
+    index: Index, node: Node, query: Node, key: Node, scaled: Node, rest: list[Node], scale: float | None
+) -> Node | NoMatch | None:
+    """PyTorch exports half of the scale as a product with the transposed keys, which a long cache makes costly."""
+    for keys, factor in _either_way(scaled, "Multiply"):
+        by = _number(index, factor)
+        if scale is not None and by is not None and 0 < by <= 1 and _swaps_last(key) and keys.type == scaled.type:
+            if objection := _objection(index, node, key, scaled):
+                return objection
+            if (plain := _unswapped(keys)) is not None:
+                return query.attention(plain, *rest, **{**node.attrs, "scale": scale * by})
+    return None
+
+
+def _before_repeating(heads: Node) -> Node | None:
+    """The `[batch, groups, 1, length, depth]` whose groups the node repeats into its heads."""
+    while heads.op == "Reshape" and len(heads.shape) > 2 and heads.operands[0].shape[-2:] == heads.shape[-2:]:
+        heads = heads.operands[0]
+    if heads.op != "BroadcastTo" or len(heads.shape) != 5 or not isinstance(heads.shape[2], int):
+        return None
+    source = heads.operands[0]
+    return source if source.shape == (*heads.shape[:2], 1, *heads.shape[3:]) else None
+
+
+@pattern("Attention(query, key := Reshape(_), value := Reshape(_), *bias)", depth=5, fast_math=True)
+def grouped_attention(
+    index: Index, node: Node, query: Node, key: Node, value: Node, bias: list[Node]
+) -> Node | NoMatch | None:
+    """Attention whose heads share keys and values in groups, without the copies."""
+    keys, values = _before_repeating(key), _before_repeating(value)
+    if keys is None or values is None or keys.shape[:2] != values.shape[:2] or len(query.shape) != 4:
+        return None
+    (batch, heads, *rows), groups = query.shape, keys.shape[1]
+    is_alike = (
+        key.shape[:-2] == value.shape[:-2] == (batch, heads) and keys.shape[0] == batch and None not in node.shape
+    )
+    if not is_alike or not isinstance(heads, int) or not isinstance(groups, int) or not groups or None in rows:
+        return NoMatch("the heads of the queries are not those of the keys")
+    if any(len(each.shape) > 2 and each.shape[-3] != 1 for each in bias):
+        return NoMatch("the bias differs between heads")
+    masks = [each[..., None, :, :] if len(each.shape) > 2 else each for each in bias]
+    grouped = query.reshape([batch, groups, heads // groups, *rows])
+    return _objection(index, node) or grouped.attention(keys, values, *masks, **node.attrs).reshape(node.type)
+
+
 FUSIONS = [member for member in list(globals().values()) if isinstance(member, Pattern)]
