@@ -17,6 +17,7 @@ MODULES = [
     "onnx_models",
     "networks",
     "operators",
+    "buckets",
     "sciml",
     "custom_ops",
     "rewriting",

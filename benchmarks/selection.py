@@ -13,6 +13,12 @@ SHOWN = {
         "sum, 1.2M edges, uniform: forward, prepared",
         "mean, 1.2M edges, uniform: forward and backward",
     ],
+    "buckets": [
+        "200 tokens of distilgpt2 by dynamo: compilations",
+        "MiniLM (8, 116) in a bucket of 128",
+        "MiniLM, 500 calls of up to 256 tokens with compiling: sooner by buckets",
+        "Piper, 20 sentences of 3 to 22 words: compilations",
+    ],
     "sciml": ["case 001, 1,000 inputs at once"],
     "custom_ops": ["register_op, attention 1024x256"],
     "rewriting": ["stateless loop"],

@@ -20,16 +20,20 @@ REPOSITORY, VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljsp
 SENTENCE = "ðə lˈɛŋθ ʌv ðɪs sˈaʊnd dᵻpˈɛndz ˌɑːn ðə dˈeɪɾə."  # noqa: RUF001
 
 
+def ids_of(phonemes, numbers):
+    """A blank stands between any two symbols, and `^` and `$` mark the ends."""
+    return [number for symbol in "_".join(f"^{phonemes}$") for number in numbers[symbol]]
+
+
 def main(phonemes=SENTENCE, path="speech.wav"):
     settings = json.loads(Path(hf_hub_download(REPOSITORY, f"{VOICE}.json")).read_text("utf-8"))
     numbers, inference = settings["phoneme_id_map"], settings["inference"]
     if unknown := sorted(set(phonemes) - set(numbers)):
         sys.exit(f"the voice has no phonemes {' '.join(unknown)}")
-    # A blank stands between any two symbols, and `^` and `$` mark the ends.
-    ids = [number for symbol in "_".join(f"^{phonemes}$") for number in numbers[symbol]]
+    ids = ids_of(phonemes, numbers)
     scales = [inference["noise_scale"], inference["length_scale"], inference["noise_w"]]
 
-    voice = lower.onnx.load(hf_hub_download(REPOSITORY, VOICE))
+    voice = lower.onnx.load(hf_hub_download(REPOSITORY, VOICE), buckets="auto")
     samples = np.ravel(voice(input=[ids], input_lengths=[len(ids)], scales=scales, key=0)["output"])
 
     rate = settings["audio"]["sample_rate"]

@@ -11,7 +11,11 @@ from ir.core.registry.table import scope
 
 ROOT = Path(__file__).parent.parent
 PAGES = [page for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")] if "```python" in page.read_text("utf-8")]
-DOWNLOADING = {"embed_sentences": ["huggingface_hub", "tokenizers"], "speak": ["huggingface_hub"]}
+DOWNLOADING = {
+    "embed_sentences": ["huggingface_hub", "tokenizers"],
+    "speak": ["huggingface_hub"],
+    "generate_text": ["torch", "transformers", "onnxscript"],
+}
 EXAMPLES = [
     pytest.param(path, marks=[pytest.mark.slow] * (path.stem in DOWNLOADING))
     for path in sorted(ROOT.glob("examples/*.py"))

@@ -208,7 +208,7 @@ def _padded_slice(p: Padder, a: Padded, *, slice: Slice) -> Node:
     return p.apply(node, op=get_slice, slice=tuple(kept))
 
 
-def _padded_axis(p: Padder, node: Node, axis: int, dim: Any, element: Any) -> tuple[Node, SliceElement]:
+def _padded_axis(p: Padder, node: Node, axis: int, dim: Any, element: Any) -> tuple[Node, int | slice]:
     """Gives the array, and a fixed index for this axis of it."""
     if not isinstance(dim, Formula) and not any(open_sizes(element)):
         return node, element
@@ -222,7 +222,8 @@ def _padded_axis(p: Padder, node: Node, axis: int, dim: Any, element: Any) -> tu
     if isinstance(first, int) and first >= 0 and step > 0:
         node = at_least(node, axis, first + 1) if not isinstance(element, slice) else node
         return node, slice(first, first + room * step, step) if isinstance(element, slice) else first
-    step = max(-node.shape[axis], min(step, node.shape[axis]))  # type: ignore[operator, type-var]
+    length = p.sizes.capacity(dim)
+    step = max(-length, min(step, length))
     node = helpers.pick(node, p.graph.arange(room) * step + p.sizes.value(p.sizes.plain(first)), axis=axis)
     return node, slice(None) if isinstance(element, slice) else 0
 

@@ -142,7 +142,7 @@ def _instance_norm(a: Node, *affine: Node, epsilon: float) -> Node:
     return _affine(_standardized(a, 2, epsilon), *(per_channel(each, len(a.shape) - 2) for each in affine))
 
 
-def _normalising(first_axis: int | None) -> PaddingRule:
+def _normalising(first_axis: int) -> PaddingRule:
     def rule(p: Padder, a: Padded, *affine: Padded, epsilon: float, **attrs: Any) -> Node:
         """Without an epsilon, a row of zeros would put NaN into the gradient of the weight."""
         axes = range(attrs.get("axis", first_axis) % a.rank, a.rank)
@@ -152,7 +152,7 @@ def _normalising(first_axis: int | None) -> PaddingRule:
     return rule
 
 
-pads_by(_normalising(None), layer_norm, rms_norm)
+pads_by(_normalising(-1), layer_norm, rms_norm)
 pads_by(_normalising(1), group_norm)
 pads_by(_normalising(2), instance_norm)
 pads_by(at_capacity, batch_norm)

@@ -96,7 +96,7 @@ pads_by(by_rows("the axis that it transforms", [-2]), fourier)
 def _padded_top_indices(p: Padder, a: Padded, *, k: Any, largest: bool) -> Node:
     p.sizes.require(a.shape[-1] - k, "k is over the size of the last axis")
     ranked = a.filled(lowest(a.scalar) if largest else last_in_order(a.scalar), [-1]).node
-    return p.apply(ranked, k=min(p.sizes.capacity(k), ranked.shape[-1]))
+    return p.apply(ranked, k=min(p.sizes.room([k, a.shape[-1]])))
 
 
 @determinant.rule("padding")

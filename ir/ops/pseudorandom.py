@@ -253,7 +253,7 @@ def _unpacked(p: Padder, stream: Node, of: Type, start: Any = 0) -> tuple[Node, 
     count, room = total([product(of.shape)]), math.prod(p.sizes.room(of.shape))
     room = max(room, p.sizes.capacity(count))
     own = helpers.pick(stream, p.graph.arange(-(-room * of.scalar.bits // 8)) + p.sizes.value(start), axis=0)
-    flat = from_bytes(own, type=of.with_shape([own.shape[0] * 8 // of.scalar.bits]))
+    flat = from_bytes(own, type=of.with_shape([size(own.shape[0]) * 8 // of.scalar.bits]))
     if of.scalar is bit:  # A last byte gives its highest bits.
         places = p.graph.arange(room)
         flat = helpers.pick(

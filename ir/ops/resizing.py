@@ -283,7 +283,7 @@ def _padded_resize(p: Padder, a: Padded, *, sizes: Dims, scales: Floats, axes: I
     if not any(isinstance(dim, Formula) for each in changed for dim in (each.old, each.new)):
         return p.apply(a, sizes=tuple(p.sizes.capacity(each.new) for each in plan))
     mode = attrs["mode"]
-    coordinates = attrs["coordinates"] or ("asymmetric" if mode == "nearest" else "half_pixel")
+    coordinates: Coordinates = attrs["coordinates"] or ("asymmetric" if mode == "nearest" else "half_pixel")
     if attrs["region"] or attrs["antialias"] or coordinates == "half_pixel_symmetric":
         raise NoRule("a region, antialiasing and symmetric coordinates need fixed sizes on the axes that it resizes")
     is_exact = mode == "nearest" or (a.scalar.is_float and a.scalar.bits > 16)

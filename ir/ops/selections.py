@@ -308,7 +308,7 @@ def _padded_unique(p: Padder, a: Padded, *, axis: int | None, size: str, **attrs
     if axis is None:
         flat = ArrayType((product(a.shape),), a.scalar)
         a, axis = Padded(regrouped(a, flat.shape), flat, p.sizes).as_type(flat), 0
-    length, room = p.sizes.value(a.shape[axis]), a.node.shape[axis]
+    length, room = p.sizes.value(a.shape[axis]), p.sizes.capacity(a.shape[axis])
     node = a.filled(0, [each for each in range(a.rank) if each != axis % a.rank]).repeating([axis]).node
     number, runs = _runs(node, axis=axis)
     p.count(size, number.minimum(length), room)

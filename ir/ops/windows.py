@@ -23,6 +23,7 @@ from ir.ops.padding import padded, with_margins
 from ir.padding.padder import Padder
 from ir.padding.values import Padded
 from ir.types import ArrayType, ScalarType, Shape, Type, is_size
+from ir.types.dimensions import size
 from ir.types.formulas import Formula, maximum, minimum
 from ir.values import Array
 
@@ -160,7 +161,7 @@ def padded_for_windows(p: Padder, a: Padded, sliding: Sliding, fill: Any, ceil_m
         p.sizes.require(a.shape[axis] + min(low, 0) + min(high, 0), "the padding crops more than the axis has")
         last = (p.sizes.capacity(count) - 1) * sliding.stride[axis] - low
         needed = last + 1 if ceil_mode else last + sliding.span[axis] - high
-        if (more := max(needed, -min(low, 0) - min(high, 0)) - node.shape[axis]) > 0:
+        if (more := max(needed, -min(low, 0) - min(high, 0)) - size(node.shape[axis])) > 0:
             later = [0] * (-1 - axis)
             node = node.pad(fill, low=[0, *later], high=[more, *later])
     return node

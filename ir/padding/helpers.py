@@ -60,7 +60,7 @@ def _refit(walk: Walk, a: Value, *, type: Type) -> Value:
 
 @_helper("Pick", traits=Trait.SELECTS)
 def pick(a: Type, indices: ArrayType, *, axis: int) -> Type:
-    """`gather` without a check: an index out of range reads the nearest element. It takes the rows of a container too."""
+    """`gather` without a check: an index out of range reads the nearest element. It takes a container's rows too."""
     return a.with_shape(a.shape[:axis] + indices.shape + a.shape[axis + 1 :]) if isinstance(a, ArrayType) else a
 
 

@@ -13,7 +13,6 @@ from ir.core.graph import Graph
 from ir.core.node import Node
 from ir.core.origins import origin
 from ir.core.registry.counting import named_sizes
-from ir.core.registry.op import Op
 from ir.core.registry.operation import Effect
 from ir.errors import GraphError, brief
 from ir.padding import rules
@@ -129,7 +128,8 @@ class Padder:
                 copy = self.graph.append(node.definition, nodes, node.attrs, node.type, culprit.origin)
                 copy.number = culprit.number
             return Padded(copy, node.type, self.sizes)
-        self.node, self.sizes.place, self._name = node, culprit.describe(), node.name if culprit is node else None
+        self.node, self.sizes.place = node, culprit.describe()
+        self._name = node.name if culprit is node else None
         with origin(culprit.origin):
             try:
                 result = self._padded(node, operands)
@@ -160,7 +160,8 @@ class Padder:
         try:
             result = rule(self, *(map(_cleared, operands) if is_guarded else operands), **attrs)
         except NoRule as refusal:
-            if refusal.node is not None or not sizes.shared.trusted >= names_used([node, *node.operands]):
+            is_trusted = sizes.shared.trusted >= names_used([node, *node.operands]) and Effect.SIZES not in node.effects
+            if refusal.node is not None or not is_trusted:
                 raise
             result, is_guarded = self._trusted(operands, refusal), False
         wanted = sizes.plain_type(wanted)
@@ -211,8 +212,9 @@ class Padder:
         node, shape = a.node, list(a.shape)
         for axis in range(-a.rank, 0):
             if (own := shape[axis]) not in (1, whole := wanted.shape[axis]):
-                is_one, message = self.sizes.value(own).equal(1), f"the size {text_of(own)} does not broadcast"
-                self.sizes.check(is_one | self.sizes.value(own).equal(self.sizes.value(whole)), message)
+                true = self.sizes.value(own)
+                is_one, message = true.equal(1), f"with {text_of(own)} = {{value}}, the shapes do not broadcast"
+                self.sizes.check(is_one | true.equal(self.sizes.value(whole)), message, true)
                 first, live = with_length(node, axis, 1), self.sizes.live(wanted.shape, [axis])
                 node = with_length(node, axis, self.sizes.capacity(whole))
                 node, shape[axis] = (is_one if live is None else is_one & live).where(first, node), whole
@@ -220,8 +222,8 @@ class Padder:
 
     # What rules use
 
-    def apply(self, *operands: Padded | Node, op: Op | None = None, **changed: Any) -> Node:
-        """Adds the op for padded operands. Its other attributes stay, with capacities for open sizes, unless `op` is new."""
+    def apply(self, *operands: Padded | Node | None, op: Any = None, **changed: Any) -> Node:
+        """Adds the op, or another, for padded operands. The op's own attributes get capacities for open sizes."""
 
         def roomy(given: Any) -> Any:
             return self.sizes.capacity(self._alike(given)) if isinstance(given, Formula) else _with_sizes(given, roomy)

@@ -38,7 +38,7 @@ class Shared:
 
 class Sizes:
     def __init__(self, graph: Graph, capacities: Mapping[Any, int], counted: frozenset[str], shared: Shared) -> None:
-        """`capacities` has all padded names, and any formulas that the host keeps within less than their names allow."""
+        """`capacities` has all padded names, and any formulas that the host keeps smaller than their names do."""
         self.graph, self.shared = graph, shared
         self.capacities, self.counted = dict(capacities), counted
         self.nodes: dict[str, Node] = {}
@@ -76,7 +76,7 @@ class Sizes:
             self.capacities[size] = max(largest(size, self.capacities), 1)
         return self.capacities[size]
 
-    def room(self, shape: Shape) -> list[Any]:
+    def room(self, shape: Sequence[Any]) -> list[Any]:
         return list(map(self.capacity, shape))
 
     def room_type(self, of: Type) -> Type:

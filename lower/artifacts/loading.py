@@ -61,15 +61,19 @@ def load_exported(path: FilePath, *, relower: bool = False, **options: Any) -> C
                 f"{option} is fixed when a graph is exported; pass it to lower.export, or add relower=True"
             )
     artifact = contents.read(read_file(path))
-    if artifact.buckets:
-        relower = relower or options.setdefault("buckets", artifact.buckets) != artifact.buckets
-        relower = relower or not _Runner(artifact, _platform_of(find_device(options.get("device")))).can_run_all()
-        options.setdefault("buckets", artifact.buckets)
-    elif options.get("buckets") is not None and not relower:
-        relower = _has_open_graph(artifact)
-    if relower:
-        return _Loaded(artifact, _Relowered(artifact), Options.checked(**vars(artifact.settings) | options))
-    return _Loaded(artifact, StoredModules(artifact, options.get("device")), Options.checked(optimize=False, **options))
+    has_others = options.setdefault("buckets", artifact.buckets or None) not in (None, artifact.buckets)
+    model = _Relowered(artifact) if relower else model_for_buckets(artifact, has_others, options.get("device"))
+    settings = vars(artifact.settings) if isinstance(model, _Relowered) else {"optimize": False}
+    return _Loaded(artifact, model, Options.checked(**settings | options))
+
+
+def model_for_buckets(artifact: Artifact, has_others: bool, device: Any) -> Model:
+    """Gives the stored modules, unless buckets need the kept graph. `has_others` than those of the export do."""
+    if has_others:
+        lowers_again = _has_open_graph(artifact)
+    else:
+        lowers_again = bool(artifact.buckets) and not _Runner(artifact, _platform_of(find_device(device))).can_run_all()
+    return _Relowered(artifact) if lowers_again else _StoredModules(artifact, device)
 
 
 def _has_open_graph(artifact: Artifact) -> bool:
@@ -82,12 +86,12 @@ def _has_open_graph(artifact: Artifact) -> bool:
     warnings.warn(
         f"{artifact.name} cannot be padded exactly ({reason}), so its modules run on pad_values as they are",
         RuntimeWarning,
-        stacklevel=3,
+        stacklevel=4,
     )
     return False
 
 
-class StoredModules(Model):
+class _StoredModules(Model):
     """An artifact as the modules that it stores."""
 
     def __init__(self, artifact: Artifact, device: Any = None) -> None:

@@ -87,7 +87,7 @@ class Bucketed:
         if given.traced:
             return Plan(given.sizes, dict(given.traced), frozenset(given.traced), self._trusted)
         capacities = self.buckets.capacities(given.sizes, self._growths)
-        return Plan(given.sizes, capacities, frozenset(), self._trusted, self.buckets.capacity)
+        return Plan(given.sizes, capacities, frozenset(), self._trusted, self.buckets)
 
     def _room(self, plan: Plan) -> tuple[Type, ...]:
         sizes = plan.sizes | {name: room for name, room in plan.capacities.items() if isinstance(name, str)}
@@ -156,8 +156,8 @@ class Bucketed:
             raise Unserved
         if plan.traced or not self._trusted.issuperset(dim for dim in plan.capacities if isinstance(dim, str)):
             raise UnsupportedError(
-                f"buckets need a graph with open sizes, but {refusal}\nLeave those dimensions out of buckets, or vouch for"
-                " the padding of each input with pad_values that leave the result as it is"
+                f"buckets need a graph with open sizes, but {refusal}\nLeave those dimensions out of buckets, or"
+                " vouch for the padding of each input with pad_values that leave the result as it is"
             )
         return self._room(plan)
 
@@ -175,7 +175,7 @@ class Bucketed:
         return padded
 
     def warmup(self, chosen: Mapping[str, int]) -> Iterator[tuple[tuple[Type, ...], Specialized | None]]:
-        """Gives the padded types and the program of each kind of call that these sizes stand for. None is not padded."""
+        """Gives the types of each kind of call that these sizes stand for, and its program if that is a padded one."""
         for capacities in self.buckets.foreseen(chosen, self._growths):
             plan = Plan(dict(chosen), capacities, frozenset(), self._trusted)
             types = self._room(plan)

@@ -54,7 +54,11 @@ def _read(value: Any, of: Type, given: Given) -> Value:
     else:
         members, tree = jax.tree.flatten(value, lambda each: not isinstance(each, tuple | dict))
         found = [each for each in members if type(each) is PaddedArray]
-        bare = tree.unflatten(each.data if type(each) is PaddedArray else each for each in members) if found else value
+        bare = (
+            jax.tree.unflatten(tree, [each.data if type(each) is PaddedArray else each for each in members])
+            if found
+            else value
+        )
     if not found:
         read, actual = read_value(value, of, "", jnp)
         sizes: dict[str, Dim] = {}

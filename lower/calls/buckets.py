@@ -14,6 +14,7 @@ from ir.types.formulas import evaluate
 
 _LEAST_LENGTH = 32
 """The first automatic bucket of an axis that is no batch. Shorter ones would save less than their compilations cost."""
+_MAX_SHARED = 4
 
 
 def _as_sizes(given: Any, what: str) -> list[int]:
@@ -61,7 +62,7 @@ class Buckets:
         return max(1 << (size - 1).bit_length(), 2 if name in self._batches else _LEAST_LENGTH)
 
     def capacities(self, sizes: Mapping[str, int], growths: Mapping[str, Any] = {}) -> dict[Any, int]:
-        """An axis that grows into a result, as a cache does, shares that one's capacity, so that the result can come back."""
+        """An axis that grows into a result, as a cache does, shares its capacity, so that the result can come back."""
         chosen: dict[Any, int] = {}
         for name in self._names:
             if name in growths and (room := self.capacity(name, max(evaluate(growths[name], sizes), 2))):
@@ -69,6 +70,18 @@ class Buckets:
             elif room := self.capacity(name, sizes[name]):
                 chosen[name] = self.sizes[name][-1] if name in growths and name in self.sizes else room
         return chosen
+
+    def after_count(self, capacities: Mapping[Any, int], name: str, count: int) -> dict[Any, int]:
+        """Gives the capacities for the stages after a count.
+
+        A count tends to move with a length, as a sound's does with its text's. So a length that is somewhat shorter
+        takes the count's capacity, and the two do not multiply the programs.
+        """
+        if (room := self.capacity(name, count)) is None:
+            return dict(capacities)
+        lengths = self.automatic - self._batches if all(isinstance(dim, str) for dim in capacities) else set()
+        raised = {dim: room for dim, own in capacities.items() if dim in lengths and own < room <= _MAX_SHARED * own}
+        return {name: room, **capacities, **raised}
 
     def foreseen(self, sizes: Mapping[str, int], growths: Mapping[str, Any]) -> Iterator[dict[Any, int]]:
         """Gives the capacities of the calls that `warmup` means by these sizes."""

@@ -57,7 +57,7 @@ def compile(
         shardings: `PartitionSpec`s, by parameter name, or by input name or position. The others are replicated.
         donate: inputs, by name or position, whose device memory a direct call may reuse. They are then deleted.
         buckets: "auto", or sizes by dimension name. One program then serves all sizes up to each, with exact results.
-        pad_values: one number, or a dict of them by input name, on which ops without a padding rule may run as they are.
+        pad_values: one number, or a dict of them by input name, on which ops without a padding rule may run.
         on_device: True, or members of the result, to get as `PaddedArray`s, which the next call takes without a copy.
         strict: refuses inputs of sizes that neither the buckets nor `warmup` name.
     """

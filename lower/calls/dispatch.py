@@ -73,6 +73,7 @@ class Dispatcher:
         self._last_runs: tuple[Graph, PaddedRuns] | None = None
         self._compiled_types: set[tuple[Type, ...]] = set()
         self._bucketed = None if options.buckets is None else Bucketed(self)
+        self._buckets = None if self._bucketed is None else self._bucketed.buckets
 
     def run(self, given: Mapping[str, Value], is_own: bool, inputs: Sequence[Value], named: dict[str, Value]) -> Value:
         """`is_own` says that the given parameters are a function's own, which seldom change."""
@@ -124,7 +125,7 @@ class Dispatcher:
 
     def warmup(self, given: Mapping[str, Value], sizes: Mapping[str, int | Sequence[int]]) -> None:
         declared = declared_types(self.model)
-        for chosen in foreseen_sizes(self.model, self._bucketed and self._bucketed.buckets, sizes):
+        for chosen in foreseen_sizes(self.model, self._buckets, sizes):
             exact = tuple(substitute(of, chosen) for of in declared)
             for types, padded in [(exact, None)] if self._bucketed is None else self._bucketed.warmup(chosen):
                 self._warm_shapes.add(_shapes(types))
@@ -186,7 +187,7 @@ class Dispatcher:
 
     def require_foreseen(self, types: Sequence[Type]) -> None:
         if _shapes(types) not in self._warm_shapes:
-            require_bucketed(self.model, self._bucketed and self._bucketed.buckets, types)
+            require_bucketed(self.model, self._buckets, types)
 
     def _find(self, inputs: Sequence[Value | Type], types: tuple[Type, ...]) -> Specialized | Staged:
         """Which inputs are static is itself found for each list of types, by making a program."""

@@ -30,6 +30,7 @@ from ir.types.dimensions import dimension_names, dims_of, substitute, with_named
 from ir.types.formulas import LooseName, evaluate
 from ir.values import Array, Value, build_value, filled, leaves_of
 from ir.values.host import is_traced, to_host
+from lower.calls.buckets import Buckets
 from lower.calls.options import Options
 from lower.calls.padded_arrays import PaddedArray, refitted_value, trimmed
 from lower.calls.parameters import Parameters
@@ -71,8 +72,8 @@ class Plan:
     traced: frozenset[str] = frozenset()
     trusted: frozenset[str] = frozenset()
     """The names for whose padding the user vouches."""
-    capacity_of: Callable[[str, int], int | None] = lambda name, size: None
-    """For a size that a stage has counted."""
+    buckets: Buckets | None = None
+    """They choose the capacity of a size that a stage has counted."""
 
 
 @dataclass
@@ -177,7 +178,9 @@ class PaddedRuns:
                     self._name_size(plan, name, self._read(hidden[name]), capacity)
                 if (count := self._read(results[-1])) < 0:
                     raise RunError.at(node, f"a size may not be negative, got {count}")
-                self._name_size(plan, node.attrs["size"], count, plan.capacity_of(node.attrs["size"], count))
+                self._name_size(plan, node.attrs["size"], count, None)
+                if plan.buckets is not None:
+                    plan.capacities = plan.buckets.after_count(plan.capacities, node.attrs["size"], count)
             for node in stage.released:
                 del values[node]
         output, status = graph.get_output_node(), first_failure(statuses) if statuses else None
@@ -209,7 +212,7 @@ class PaddedRuns:
         names = self._names[stage]
         fixed = {name: size for name, size in plan.sizes.items() if name in names and name not in plan.capacities}
         capacities = {dim: room for dim, room in plan.capacities.items() if dim in names or not isinstance(dim, str)}
-        key = stage, *fixed.items(), None, *capacities.items(), is_direct, plan.traced
+        key = stage, frozenset(fixed.items()), frozenset(capacities.items()), is_direct, plan.traced
         if (found := self.warm.get(key) or self._programs.get(key)) is None:
             try:
                 found = self._built(stage, fixed, capacities, Shared(not is_direct, plan.trusted, plan.traced))

@@ -22,6 +22,11 @@ def define_size_flag(flag_values: flags.FlagValues) -> None:
     flags.DEFINE_multi_string("size", [], about, flag_values=flag_values)
 
 
+def define_buckets_flag(flag_values: flags.FlagValues, about: str = "") -> None:
+    about = about or "auto, or the sizes to pad a dimension to, such as length=32,128."
+    flags.DEFINE_multi_string("buckets", [], about, flag_values=flag_values)
+
+
 def compile_options(declared: Sequence[ir.Type], options: flags.FlagValues) -> dict[str, Any]:
     """Gives options for `lower.compile`. The declared types of the inputs still have their named dimensions."""
     if options.shard is None:

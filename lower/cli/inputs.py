@@ -37,8 +37,10 @@ class _Given:
 
 def read_input_files(
     model: Model, arguments: Sequence[str], seed: int | None, condition: str | None
-) -> tuple[Graph, list[Value], list[Type]]:
+) -> tuple[Graph, list[Value], list[Type], list[Value]]:
     """Gives the model's graph for the inputs, a checked value for each one that it takes, and their concrete types.
+
+    Last come the values of all the model's inputs, of which the graph may have some built in.
 
     An argument is `FILE` or `NAME=FILE`. `seed` fixes the shares of plain values that are given for a `(T, T, T)`.
     """
@@ -51,7 +53,7 @@ def read_input_files(
     instance = model.instance(values, model.types(values), {})
     taken = zip(model.arguments(values, instance), instance.graph.inputs, strict=True)
     pairs = [_convert(value, node.type, places[node.name]) for value, node in taken]
-    return instance.graph, [value for value, _ in pairs], [actual for _, actual in pairs]
+    return instance.graph, [value for value, _ in pairs], [actual for _, actual in pairs], values
 
 
 class _Collector:

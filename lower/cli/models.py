@@ -1,7 +1,7 @@
 """Opening the model that a command names, in any format, and its graph for given inputs or sizes."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from absl import flags
 
@@ -28,6 +28,11 @@ class Job(NamedTuple):
     inputs: list[Value]
     declared: Sequence[Type]
     """The types of those inputs, with any named dimensions."""
+    model: Model
+    given: list[Value]
+    """The model's own inputs."""
+    buckets: Any = None
+    """Those that an artifact was exported with."""
 
 
 def define_flags(flag_values: flags.FlagValues, *, has_inputs: bool = False, has_shapes: bool = True) -> None:
@@ -94,20 +99,21 @@ def load_job(arguments: Sequence[str], options: flags.FlagValues) -> Job:
 
 
 def _job(model: Model, files: Sequence[str], options: flags.FlagValues) -> Job:
-    graph, inputs, types = read_input_files(model, files, options.seed, options.condition)
+    graph, inputs, types, given = read_input_files(model, files, options.seed, options.condition)
     declared: dict[str | None, Type] = {node.name: node.type for node in model.outline.inputs if node.name is not None}
     named = [declared.get(node.name, node.type) for node in graph.inputs]
     if not is_concrete(graph) and Effect.SIZES not in (graph := without_masked_reads(graph)).effects:
         graph = specialize(graph, types)
-    return Job(graph, inputs, named)
+    return Job(graph, inputs, named, model, given)
 
 
 def _artifact_job(artifact: contents.Artifact, files: Sequence[str], options: flags.FlagValues) -> Job:
     """It runs the stored module, unless a flag must see the graph's own nodes, as those of `compare` do."""
-    from lower.artifacts.loading import as_graph  # Which imports JAX.
+    from lower.artifacts.loading import model_for_buckets  # Which imports JAX.
 
     given = options.flag_values_dict()
-    job = _job(Model(as_graph(artifact, given.get("device"))), files, options)
+    model, buckets = model_for_buckets(artifact, bool(given.get("buckets")), given.get("device")), artifact.buckets
+    job = _job(model, files, options)._replace(buckets=buckets or None)
     if given.get("engine") != "reference" and not any(map(given.get, ["check-overflow", "trace-nan", "trials"])):
         return job
     types = [node.type for node in job.graph.inputs]

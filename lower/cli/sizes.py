@@ -50,6 +50,11 @@ def read_sizes(flag: str, texts: Sequence[str], types: Sequence[Type]) -> dict[s
     return sizes
 
 
+def read_buckets(texts: Sequence[str], types: Sequence[Type]) -> dict[str, list[int]] | str | None:
+    """Gives the `buckets=` that flags like `auto` or `length=32,128` stand for."""
+    return "auto" if list(texts) == ["auto"] else read_sizes("buckets", texts, types) or None
+
+
 def with_sizes(flag: str, texts: Sequence[str], types: Sequence[Type]) -> list[Type]:
     """Gives the types at the one size that the flags give each dimension."""
     sizes = read_sizes(flag, texts, types)

@@ -89,7 +89,7 @@ class Model(models.Model):
         return super().declared_graph()
 
     def output_type(self) -> Type:
-        """What the file declares. It counts only where there is no graph with open sizes, and each result is checked."""
+        """What the file declares. It counts only without a graph for open sizes, and each result is checked."""
         outputs, names = {}, dimension_names([node.type for node in self.outline.inputs])
         for name in self.body.outputs:
             declared = self.body.declared.get(name)

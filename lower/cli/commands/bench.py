@@ -39,9 +39,9 @@ def _define_flags(flag_values: flags.FlagValues) -> None:
     models.define_flags(flag_values, has_inputs=True)
     compiling.define_flags(flag_values)
     compiling.define_size_flag(flag_values)
-    about = "The sizes to pad a dimension to, such as length=32,128."
-    flags.DEFINE_multi_string("buckets", [], about, flag_values=flag_values)
-    flags.DEFINE_integer("pad-value", None, "What --buckets pads with.", flag_values=flag_values)
+    compiling.define_buckets_flag(flag_values)
+    about = "What --buckets pads with, where an op has no padding rule."
+    flags.DEFINE_integer("pad-value", None, about, flag_values=flag_values)
     flags.DEFINE_integer("calls", 200, "The most calls to time.", lower_bound=1, flag_values=flag_values)
     flags.DEFINE_bool("profile", False, "Print XLA's time by node instead.", flag_values=flag_values)
     flags.DEFINE_integer("seed", 0, "Seed the inputs and the draws.", 0, 2**63, flag_values=flag_values)
@@ -52,7 +52,7 @@ def _bench(arguments: Sequence[str], options: flags.FlagValues) -> None:
     if len(arguments) > 1:
         if options.size or options.buckets or options.shape:
             raise UsageError("the inputs set the sizes, so leave out --size, --shape and --buckets, or the inputs")
-        graph, inputs, declared = models.load_job(arguments, options)
+        graph, inputs, declared, *_ = models.load_job(arguments, options)
     else:
         model = models.open_model(model_source(arguments), options)
         declared = sizes.input_types(model, options.shape)
@@ -108,7 +108,7 @@ def _serve(model: Model, mix: list[dict[str, int]], options: flags.FlagValues) -
 
     declared = [node.type for node in model.outline.inputs]
     settings = compiling.compile_options(declared, options)
-    buckets = sizes.read_sizes("buckets", options.buckets, declared)
+    buckets = sizes.read_buckets(options.buckets, declared)
     if buckets:
         settings |= {"buckets": buckets, "pad_values": getattr(options, "pad-value")}
     function = Function(model, Options.checked(**settings))
@@ -116,7 +116,8 @@ def _serve(model: Model, mix: list[dict[str, int]], options: flags.FlagValues) -
     if buckets:
         others = {name: [1] for name in dimensions.dimension_names(declared)}
         others |= {name: sorted({each[name] for each in mix}) for name in mix[0]}
-        _, elapsed = _timed(lambda: function.warmup(**{n: s for n, s in others.items() if n not in buckets}))
+        listed = () if buckets == "auto" else buckets
+        _, elapsed = _timed(lambda: function.warmup(**{n: s for n, s in others.items() if n not in listed}))
         console.emit(f"warm-up {_duration(elapsed)}\n")
     requests = random.Random(options.seed).choices(
         [_random_inputs(each, options.seed) for each in types], k=options.calls

@@ -109,7 +109,7 @@ def _one_graph(
         if options[name].present:
             raise UsageError(f"--{name} does not go with {what}{' and input files' if arguments[1:] else ''}")
     if arguments[1:]:
-        graph, inputs, _ = models.load_job(arguments, options)
+        graph, inputs, *_ = models.load_job(arguments, options)
         return graph, [inputs], "the given inputs"
     from lower.diagnostics.comparison import with_sizes
 

@@ -1,7 +1,7 @@
 """Write a graph as one file that runs wherever JAX is installed.
 
 MODEL is any file that `run` reads. Named dimensions stay symbolic, unless --signature lists
-the sizes to serve, which get the tuned kernels.
+the sizes to serve, or --buckets those to pad all smaller ones to. Both get the tuned kernels.
 
   lower export model.onnx -o model.lowered
   lower export model.onnx -o model.lowered --signature batch=1,length=128 --signature batch=8,length=128
@@ -17,7 +17,7 @@ import lower
 from ir.core.graph import Graph
 from ir.formats.models import Model
 from ir.passes.precision import HALF_TYPES
-from lower.cli import console, models, sizes
+from lower.cli import compiling, console, models, sizes
 from lower.cli.command import STANDARD_INPUT, Command, UsageError, model_source
 from lower.cli.commands import run
 
@@ -30,6 +30,7 @@ def _define_flags(flag_values: flags.FlagValues) -> None:
     flags.DEFINE_string("output", None, f"The file to write; by default MODEL with {_SUFFIX}.", short_name="o", **where)
     flags.DEFINE_list("platforms", "cpu,cuda,tpu", "Any of cpu, cuda, rocm and tpu; by default all but rocm.", **where)
     flags.DEFINE_multi_string("signature", None, "Sizes to serve, such as batch=8,length=128. Repeat it.", **where)
+    compiling.define_buckets_flag(flag_values, "The sizes to pad a dimension to, such as length=32,128. Repeat it.")
     flags.DEFINE_multi_string("constraint", None, "A bound on a symbolic size, such as 'length >= 3'.", **where)
     flags.DEFINE_bool("gradient", False, "Also store the backward pass.", **where)
     flags.DEFINE_enum("dtype", None, list(HALF_TYPES), "Run products in half precision.", **where)
@@ -50,6 +51,7 @@ def _export(arguments: Sequence[str], options: flags.FlagValues) -> None:
         exported = model if signatures and not model.is_general else models.graph_at(model, types)
     names = "platforms", "gradient", "dtype", "precision", "x32"
     settings: dict[str, Any] = {name: options[name].value for name in names}
+    settings["buckets"] = sizes.read_buckets(options.buckets, types)
     with run.interruptible():
         lower.export(exported, path, signatures=signatures or None, constraints=options.constraint or (), **settings)
     console.report(f"wrote {path} for {', '.join(options.platforms)}")

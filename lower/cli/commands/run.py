@@ -25,7 +25,7 @@ import lower
 from ir.execution.nans import evaluate_without_nans
 from ir.values import shares
 from ir.values.host import from_host, to_host
-from lower.cli import compiling, models
+from lower.cli import compiling, models, sizes
 from lower.cli.command import STANDARD_INPUT, Command, UsageError
 from lower.cli.outputs import result_writer
 
@@ -44,6 +44,7 @@ def _define_flags(flag_values: flags.FlagValues) -> None:
     define_engine_flag(flag_values)
     models.define_flags(flag_values, has_inputs=True, has_shapes=False)
     compiling.define_flags(flag_values)
+    compiling.define_buckets_flag(flag_values)
     flags.DEFINE_bool("cache", True, "Keep compiled programs on disk; --nocache does not.", flag_values=flag_values)
     flags.DEFINE_string(
         "output",
@@ -71,9 +72,15 @@ def _define_flags(flag_values: flags.FlagValues) -> None:
 def _run(arguments: Sequence[str], options: flags.FlagValues) -> None:
     if sum(argument.rpartition("=")[2] == STANDARD_INPUT for argument in arguments) > 1:
         raise UsageError("standard input can be read only once, but `-` is given more often")
-    concrete, inputs, declared = models.load_job(arguments, options)
+    job = models.load_job(arguments, options)
+    concrete, inputs = job.graph, job.inputs
+    if options.buckets and (
+        options.engine == "reference" or options["trace-nan"].value or options["check-overflow"].value
+    ):
+        raise UsageError("--buckets saves compilations, and goes with no flag that looks at the graph's own nodes")
     if options["check-overflow"].value:
         concrete = ir.with_overflow_checks(concrete)
+        job = job._replace(graph=concrete, buckets=None)
     write = _writer(concrete.get_output_node().type, options)
     is_tracing = options["trace-nan"].value
     if is_tracing and options["engine"].present and options.engine == "xla":
@@ -83,7 +90,7 @@ def _run(arguments: Sequence[str], options: flags.FlagValues) -> None:
             raise UsageError("the reference engine runs on one CPU, so it takes neither --device nor --shard")
         write((evaluate_without_nans if is_tracing else ir.evaluate)(concrete, inputs, key=options.seed))
     else:
-        write(_run_xla(concrete, inputs, declared, options))
+        write(_run_xla(job, options))
 
 
 def _writer(of: ir.Type, options: flags.FlagValues) -> Callable[[Any], None]:
@@ -94,12 +101,19 @@ def _writer(of: ir.Type, options: flags.FlagValues) -> Callable[[Any], None]:
     return lambda result: write(to_host(shares.reveal(from_host(result, of)), plain))
 
 
-def _run_xla(graph: ir.Graph, inputs: Sequence[Any], declared: Sequence[ir.Type], options: flags.FlagValues) -> Any:
+def _run_xla(job: models.Job, options: flags.FlagValues) -> Any:
     with interruptible():
         import jax
 
-        function = lower.compile(graph, cache=options.cache, **compiling.compile_options(declared, options))
-        return jax.device_get(function(*inputs, key=options.seed))
+        from lower.calls.compiler import Function
+        from lower.calls.options import Options
+
+        settings = {"cache": options.cache, **compiling.compile_options(job.declared, options)}
+        if (buckets := sizes.read_buckets(options.buckets, job.declared) or job.buckets) is None:
+            return jax.device_get(lower.compile(job.graph, **settings)(*job.inputs, key=options.seed))
+        return jax.device_get(
+            Function(job.model, Options.checked(buckets=buckets, **settings))(*job.given, key=options.seed)
+        )
 
 
 @contextlib.contextmanager

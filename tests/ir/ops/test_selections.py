@@ -112,7 +112,7 @@ def test_an_impossible_count_is_an_error(engine, count, message):
 
 @both_engines
 def test_sizes_that_do_not_fit_name_the_node_and_the_sizes(engine):
-    with pytest.raises(ir.RunError, match=r"k\d+ = 2.*\(Add, .*do not broadcast"):
+    with pytest.raises(ir.RunError, match=r"(?=.*k\d+ = 2)(?=.*\(Add, ).*do not broadcast"):
         engine(ir.trace(lambda x: x[x > 1] + x, f32[3]))([1, 2, 3])
 
 
@@ -194,14 +194,10 @@ def test_a_known_count_compiles_nothing():
 
 
 def test_grad_goes_through_stages_and_other_transforms_name_the_node(tmp_path):
-    graph = ir.trace(lambda x: (x[x > 0] ** 2).mean(), f32["n"])
-    f, x = lower.compile(graph), np.float32([1, -1, 3])
-    assert jax.grad(f)(x).tolist() == [1, 0, 3]
+    graph = ir.trace(lambda x: (x[: x[0].cast(i32)] ** 2).mean(), f32["n"])
+    f, x = lower.compile(graph), np.float32([2, -1, 3])
+    assert jax.grad(f)(x).tolist() == [2, -1, 0]
     attempts = [lambda: jax.jit(f)(x), lambda: jax.vmap(f)(x[None]), lambda: lower.export(graph, tmp_path / "a")]
-    for attempt in [
-        *attempts,
-        lambda: f.lower(f32[3]),
-        lambda: lower.compile(graph, buckets={"n": [4]}, pad_values=0)(x),
-    ]:
-        with pytest.raises(ir.UnsupportedError, match=r"\(Compress, test_selections.py:\d+\).*depends on data"):
+    for attempt in [*attempts, lambda: f.lower(f32[3]), lambda: lower.compile(graph, buckets={"n": [4]}).warmup()]:
+        with pytest.raises(ir.UnsupportedError, match=r"\(ToSize, test_selections.py:\d+\).*depends on data"):
             attempt()

@@ -11,7 +11,7 @@ import pytest
 
 import ir
 import lower
-from ir import f32, i64, ops
+from ir import f32, i64
 from lower.cli import main
 from lower.runtime import progress
 from tests.support.compilations import compilations
@@ -55,7 +55,8 @@ def test_strict_refuses_other_sizes():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"buckets": {"length": [4]}, "pad_values": {"ids": 0}}, "input 'weights' is padded"),
+        ({"buckets": "all"}, 'expected "auto" or a dict'),
+        ({"on_device": True}, "needs buckets"),
         ({"buckets": {"lenght": [4]}, "pad_values": 0}, "did you mean 'length'"),
         ({"buckets": {"length": [4]}, "pad_values": 0.5}, "got floats"),
         ({"buckets": {"length": []}, "pad_values": 0}, "a list of sizes"),
@@ -66,11 +67,6 @@ def test_strict_refuses_other_sizes():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(ir.InputError, match=message):
         lower.compile(GRAPH, **options)
-
-
-def test_a_result_of_unknown_length_cannot_be_trimmed():
-    with pytest.raises(ir.UnsupportedError, match="where to trim"):
-        lower.compile(ir.trace(lambda x: ops.concatenate([x, x]), f32["n"]), buckets={"n": [4]}, pad_values=0)
 
 
 def test_a_donated_input_gives_its_memory_to_the_result():

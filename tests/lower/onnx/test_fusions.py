@@ -142,3 +142,25 @@ def test_ranking_and_numerics_on_both_engines():
         assert [each.tolist() for each in ranks] == [*floats, *floats, [3, 0, 2, 4, 5], [1, 4, 5, 0, 2]]
         assert word == 0x3F800000 and determinant == pytest.approx(-1, 1e-5)
         np.testing.assert_allclose([spectrum, back], [[[4, 7], [-2, -3]], inputs[2]], atol=1e-6)
+
+
+def repeated(x):
+    """As exporters repeat 2 groups of keys into 6 heads."""
+    batch, _, length, depth = x.shape
+    return x[:, :, None].broadcast_to([batch, 2, 3, length, depth]).reshape([batch, 6, length, depth])
+
+
+@pytest.mark.parametrize(("bias_heads", "is_grouped"), [(1, True), (6, False)])
+def test_attention_reads_grouped_and_scaled_keys_in_place(bias_heads, is_grouped):
+    def attend(query, key, value, bias):
+        swapped = repeated(key).reshape([12, "s", 4]).permute_axes([0, 2, 1]).reshape([2, 6, 4, "s"])
+        return ((query * 0.5) @ (swapped * 0.5) + bias).softmax() @ repeated(value)
+
+    shapes = [(2, 6, 3, 4), (2, 2, "s", 4), (2, 2, "s", 4), (2, bias_heads, 3, "s")]
+    graph = ir.trace(attend, *(ir.f32[shape] for shape in shapes))
+    optimized = ir.optimize(graph, fast_math=True).graph
+    assert computing_ops(optimized).count("Multiply") == 1
+    assert ("BroadcastTo" not in computing_ops(optimized)) == is_grouped
+    random = np.random.default_rng(0)
+    inputs = [random.normal(size=[5 if dim == "s" else dim for dim in shape]) for shape in shapes]
+    np.testing.assert_allclose(lower.compile(optimized)(*inputs), ir.evaluate(graph, inputs), 1e-5, 1e-6)
