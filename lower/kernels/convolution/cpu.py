@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -14,6 +15,7 @@ from lower.kernels.convolution.geometry import Geometry, Role
 _MAX_SMALL_MAP = 256
 _MIN_PATCH_WIDTH = 512
 _MAX_PATCH_ELEMENTS = 1 << 21
+_PLANES_GAIN = jax.__version_info__ >= (0, 12)  # Before that, they gain only in the gradients.
 
 
 def in_role(role: Role, geometry: Geometry, first: Array, second: Array) -> Array:
@@ -21,7 +23,7 @@ def in_role(role: Role, geometry: Geometry, first: Array, second: Array) -> Arra
         return depthwise.in_role(role, geometry, first, second)
     if _takes_patches(role, geometry):
         return in_batches(role, geometry, first, second)
-    form = forms.by_planes if geometry.rank == 3 else forms.native
+    form = forms.by_planes if geometry.rank == 3 and (_PLANES_GAIN or role is not Role.RESULTS) else forms.native
     sum_type = np.promote_types(first.dtype, np.float32)  # The quick convolution has no half types.
     return forms.in_role(form, role, geometry, first.astype(sum_type), second.astype(sum_type)).astype(first.dtype)
 
