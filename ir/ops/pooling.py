@@ -7,7 +7,7 @@ starts past the elements.
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ from ir.ops.windows import (
 )
 from ir.padding.padder import Padder
 from ir.padding.values import Padded, on_axis
-from ir.types import ArrayType, Type, f32
+from ir.types import ArrayType, Type, f32, is_symbolic
 from ir.types.dimensions import size, sizes
 
 
@@ -43,6 +43,13 @@ def _sliding(window: Ints, stride: Ints | None, pad_low: Ints, pad_high: Ints, d
 
 
 def _reduce(reduction: Op, a: Node, sliding: Sliding, ceil_mode: bool) -> Node:
+    if any(map(is_symbolic, a.shape[-sliding.rank :])):  # Then the padding may not depend on the size.
+        high = tuple(
+            high + ceil_mode * (stride - 1) for high, stride in zip(sliding.pad_high, sliding.stride, strict=True)
+        )
+        pooled = reduction(a, **asdict(replace(sliding, pad_high=high)))
+        counts = sliding.counts(a.shape, ceil_mode)
+        return pooled if pooled.shape[-sliding.rank :] == counts else pooled[..., *(slice(count) for count in counts)]
     counts = sizes(sliding.counts(a.shape, ceil_mode))
     return reduction(a, **asdict(sliding.covering(sizes(a.shape), counts)))
 
@@ -98,7 +105,25 @@ def _avg_pool(a: Node, *, ceil_mode: bool, count_padding: bool, divisor: int | N
     total = _reduce(window_sum, a, sliding, ceil_mode)
     if divisor is not None:
         return total / float(divisor)
+    if any(map(is_symbolic, a.shape[-sliding.rank :])):
+        return _over_open_cells(total, a.shape, sliding, count_padding, a.graph.from_size)
     return total / _cells(a, total, sliding, count_padding)
+
+
+def _over_open_cells(
+    totals: Node, shape: Any, sliding: Sliding, count_padding: bool, value_of: Callable[[Any], Node]
+) -> Node:
+    """Divides by `_cells` for sizes that only the program knows."""
+    graph = totals.graph
+    for axis in range(-sliding.rank, 0):
+        starts = graph.arange(totals.shape[axis])[:, None] * sliding.stride[axis] - value_of(sliding.pad_low[axis])
+        places = starts + graph.arange(sliding.window[axis]) * sliding.dilation[axis]
+        if count_padding:
+            inside = places < value_of(shape[axis] + sliding.pad_high[axis])
+        else:
+            inside = (places >= 0) & (places < value_of(shape[axis]))
+        totals /= on_axis(inside.cast(totals.scalar).sum([1]), axis, len(shape))
+    return totals
 
 
 def _cells(a: Node, pooled: Node, sliding: Sliding, count_padding: bool) -> Any:
@@ -239,16 +264,8 @@ def _padded_avg_pool(p: Padder, a: Padded, *, count_padding: bool, divisor: int 
     if divisor is not None or is_whole or not a.is_padded(range(-sliding.rank, 0)):
         return _padded_pool(p, a, 0, attrs)
     wide = f32 if a.scalar.bits < 32 else a.scalar
-    means = _padded_pool(p, Padded(a.node.cast(wide), ArrayType(a.shape, wide), p.sizes), 0, attrs, divisor=1)
-    for axis in range(-sliding.rank, 0):
-        low, high, length = sliding.pad_low[axis], sliding.pad_high[axis], a.shape[axis]
-        starts = p.graph.arange(means.shape[axis])[:, None] * sliding.stride[axis] - p.sizes.value(low)
-        places = starts + p.graph.arange(sliding.window[axis]) * sliding.dilation[axis]
-        inside = (
-            places < p.sizes.value(length + high) if count_padding else (places >= 0) & (places < p.sizes.value(length))
-        )
-        means /= on_axis(inside.cast(wide).sum([1]), axis, a.rank)
-    return means.cast(a.scalar)
+    totals = _padded_pool(p, Padded(a.node.cast(wide), ArrayType(a.shape, wide), p.sizes), 0, attrs, divisor=1)
+    return _over_open_cells(totals, a.shape, sliding, count_padding, p.sizes.value).cast(a.scalar)
 
 
 @adaptive_max_pool.rule("padding")

@@ -21,7 +21,7 @@ from ir.padding import helpers
 from ir.padding.padder import Padder
 from ir.padding.sizes import NoRule
 from ir.padding.values import Padded, on_axis
-from ir.types import ArrayType, Dim, ScalarType, Shape, Type, as_dim, f32, f64, i32, i64
+from ir.types import ArrayType, Dim, ScalarType, Shape, Type, as_dim, f32, f64, i32, i64, is_symbolic
 from ir.types.dimensions import normalize_axes, product, total
 from ir.types.formulas import Formula, exact_quotient
 
@@ -197,8 +197,22 @@ def _resize(
     is_exact = mode == "nearest" or (a.scalar.is_float and a.scalar.bits > 16)
     result = a if is_exact else a.cast(f32 if a.scalar.bits <= 16 else f64)
     is_outside = np.zeros((), bool)
+    if not (region or antialias or coordinates == "half_pixel_symmetric"):
+        attrs = {
+            "mode": mode,
+            "rounding": rounding,
+            "exclude_outside": exclude_outside,
+            "cubic_coefficient": cubic_coefficient,
+        }
+        for axis in list(filter(_is_exported_open, changed)):
+            old, new = a.graph.from_size(axis.old, i64), a.graph.from_size(axis.new, i64)
+            below, past = _open_sources(
+                a.graph.arange(axis.new, i64), old, new, _coordinates(coordinates, mode), attrs, result.scalar
+            )
+            result = _open_filter(result, axis.number, below, past, (old - 1).cast(i32), attrs)
+            changed.remove(axis)
     for axis in sorted(changed, key=lambda each: each.scale):  # Shrinking first leaves less to enlarge.
-        sources = axis.sources(coordinates or ("asymmetric" if mode == "nearest" else "half_pixel"))
+        sources = axis.sources(_coordinates(coordinates, mode))
         snapped = _snapped(sources)
         if region:
             is_outside = is_outside | _on_axis((snapped < 0) | (snapped > axis.lengths[0] - 1), axis, a)
@@ -213,6 +227,17 @@ def _resize(
     if result.scalar is a.scalar:
         return result
     return (result if a.scalar.is_float else result.round()).cast(a.scalar)
+
+
+def _is_exported_open(axis: _Axis) -> bool:
+    """Whether its sizes are symbols of an export, and their ratio is the scale."""
+    return (is_symbolic(axis.old) or is_symbolic(axis.new)) and (
+        axis.given_scale is None or axis.given_scale.is_integer()
+    )
+
+
+def _coordinates(given: Coordinates | None, mode: str) -> Coordinates:
+    return given or ("asymmetric" if mode == "nearest" else "half_pixel")
 
 
 def _snapped(sources: Table) -> Table:
@@ -283,7 +308,7 @@ def _padded_resize(p: Padder, a: Padded, *, sizes: Dims, scales: Floats, axes: I
     if not any(isinstance(dim, Formula) for each in changed for dim in (each.old, each.new)):
         return p.apply(a, sizes=tuple(p.sizes.capacity(each.new) for each in plan))
     mode = attrs["mode"]
-    coordinates: Coordinates = attrs["coordinates"] or ("asymmetric" if mode == "nearest" else "half_pixel")
+    coordinates = _coordinates(attrs["coordinates"], mode)
     if attrs["region"] or attrs["antialias"] or coordinates == "half_pixel_symmetric":
         raise NoRule("a region, antialiasing and symmetric coordinates need fixed sizes on the axes that it resizes")
     is_exact = mode == "nearest" or (a.scalar.is_float and a.scalar.bits > 16)
@@ -308,29 +333,24 @@ def _padded_axis(p: Padder, node: Node, axis: _Axis, coordinates: Coordinates, a
             p.graph.constant((sources - whole).astype(np.float32 if node.scalar.bits < 64 else np.float64)),
         )
     else:
-        below, past = _open_sources(
-            p, old, new, coordinates, attrs["rounding"] if mode == "nearest" else None, node.scalar
-        )
-    last = p.sizes.value(old - 1)
-    if mode == "nearest":
-        return helpers.pick(node, below.minimum(last), axis=axis.number)
-    return _open_filter(node, axis.number, below, past, last, attrs)
+        wide = i32 if 8 * p.sizes.capacity(old) * room < i32.max else i64
+        true = p.sizes.value(old, wide), p.sizes.value(new, wide).maximum(1)
+        below, past = _open_sources(p.graph.arange(room, wide), *true, coordinates, attrs, node.scalar)
+    return _open_filter(node, axis.number, below, past, p.sizes.value(old - 1), attrs)
 
 
 def _open_sources(
-    p: Padder, old: Any, new: Any, coordinates: Coordinates, rounding: Rounding | None, scalar: ScalarType
+    numbers: Node, old: Node, new: Node, coordinates: Coordinates, attrs: dict[str, Any], scalar: ScalarType
 ) -> tuple[Node, Node]:
     """Gives each element's place as a whole number and the rest, from exact fractions of the true sizes."""
-    wide = i32 if 8 * p.sizes.capacity(old) * p.sizes.capacity(new) < i32.max else i64
-    numbers = p.graph.arange(p.sizes.capacity(new), wide)
-    old, new = p.sizes.value(old, wide), p.sizes.value(new, wide).maximum(1)
+    rounding = attrs["rounding"] if attrs["mode"] == "nearest" else "floor"
     if coordinates == "align_corners":
         above, below = numbers * (old - 1), (new - 1).maximum(1)
     else:
         above, below = (2 * numbers + int(coordinates != "asymmetric")) * old, 2 * new
         above -= new * int(coordinates in ("half_pixel", "pytorch_half_pixel"))
         above = new.equal(1).where(0, above) if coordinates == "pytorch_half_pixel" else above
-    shift = {"ceil": 2 * below - 2, "round_prefer_floor": below - 1, "round_prefer_ceil": below}.get(rounding or "", 0)
+    shift = {"ceil": 2 * below - 2, "round_prefer_floor": below - 1, "round_prefer_ceil": below}.get(rounding, 0)
     whole = helpers.quotient(2 * above + shift, 2 * below)
     floats = f64 if scalar is f64 else f32
     return whole.cast(i32), (above - whole * below).cast(floats) / below.cast(floats)
@@ -338,6 +358,8 @@ def _open_sources(
 
 def _open_filter(a: Node, axis: int, below: Node, past: Node, last: Node, attrs: dict[str, Any]) -> Node:
     """`_filter` and `_interpolated` for places that the program works out."""
+    if attrs["mode"] == "nearest":
+        return helpers.pick(a, below.minimum(last), axis=axis)
     coefficient = attrs["cubic_coefficient"]
     taps = {0: 1 - past, 1: past}
     if attrs["mode"] == "cubic":

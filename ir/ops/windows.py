@@ -78,7 +78,7 @@ class Sliding:
         ):
             return dim
         count = (dim + low + high - span + (stride - 1 if ceil_mode else 0)) // stride + 1
-        if ceil_mode:  # A last window that would start in the high padding is dropped.
+        if ceil_mode and high + stride > span:  # A last window that would start in the high padding is dropped.
             count = maximum(minimum(count, (dim + low - 1) // stride + 1), count - 1)
         if is_size(dim) and dim + min(low, 0) + min(high, 0) < 0:
             raise GraphError(f"the padding of {low} and {high} crops more than an axis of {dim} has")

@@ -67,7 +67,7 @@ def pick(a: Type, indices: ArrayType, *, axis: int) -> Type:
 @pick.rule("any")
 def _pick(walk: Walk, a: Value, indices: Array, *, axis: int) -> Value:
     def taken(array: Array) -> Array:
-        if not array.size:
+        if 0 in array.shape:
             return walk.xp.zeros(array.shape[:axis] + indices.shape + array.shape[axis + 1 :], array.dtype)
         return walk.take(array, walk.xp.clip(indices, 0, array.shape[axis] - 1), axis)
 
@@ -147,6 +147,8 @@ class _Spreading:
         return getattr(self._walk, name)
 
     def random_words(self, key: Any, shape: tuple[int, ...]) -> Array:
+        if 0 in shape:
+            return self._walk.random_words(key, shape)
         xp, leading = self._walk.xp, len(shape) - self._true.shape[0]
         places = xp.zeros((), np.int32)
         for axis, capacity in enumerate(shape):

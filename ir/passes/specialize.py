@@ -11,9 +11,9 @@ from ir.core.registry.counting import first_counting_node, named_sizes
 from ir.core.registry.operation import Effect, open_sizes
 from ir.errors import GraphError, InputError, UnsupportedError, blame
 from ir.passes.extent import require_within_limits
-from ir.types import Dim, Type
-from ir.types.dimensions import bind, bind_formulas
-from ir.types.formulas import Formula, text_of
+from ir.types import Dim, Type, is_symbolic
+from ir.types.dimensions import bind, bind_formulas, paired_dims
+from ir.types.formulas import Atom, Formula, atoms_of, evaluate, text_of
 
 
 def specialize(graph: Graph, input_types: Sequence[Type]) -> Graph:
@@ -90,6 +90,16 @@ def _require_settled(result: Type, attrs: Mapping[str, Any]) -> None:
         raise GraphError(f"the inputs do not settle the size {text_of(unsettled[0])}")
 
 
+def _learn_spellings(general: Type, found: Type, bindings: dict[Any, Any]) -> None:
+    """JAX tells `(h+1)//2` from `(h-1)//2 + 1`, so later attributes must spell a quotient as this result does."""
+    for formula, symbol in paired_dims(general, found) or ():
+        quotients = [each for each in atoms_of(formula) if isinstance(each, Atom) and each not in bindings]
+        if is_symbolic(symbol) and len(quotients) == 1 and formula.terms.get((quotients[0],)) == 1:  # type: ignore[union-attr]
+            rest = evaluate(formula, {**bindings, quotients[0]: 0})
+            if quotients[0].kind == "//" and not isinstance(rest, Formula):
+                bindings[quotients[0]] = symbol - rest
+
+
 class Specializer:
     def __init__(self, must_settle: bool = True) -> None:
         self._must_settle = must_settle
@@ -108,12 +118,15 @@ class Specializer:
 
     def _rebuild(self, graph: Graph, types: Sequence[Type], bindings: Mapping[str, Dim]) -> Graph:
         copy = Copy(graph)
-        given = dict(zip(graph.inputs, types, strict=True))
+        given, bindings = dict(zip(graph.inputs, types, strict=True)), dict(bindings)
+        is_exported = any(map(is_symbolic, bindings.values()))
         for node in graph.get_nodes():
             if node in given and (given[node].is_concrete or not self._must_settle):
                 copy.add(node, attrs={"type": given[node]}, type=given[node])
             else:
                 self.add(copy, node, bindings)
+            if is_exported:
+                _learn_spellings(node.type, copy[node].type, bindings)
         return copy.finish()
 
     def add(self, copy: Copy, node: Node, bindings: Mapping[str, Dim]) -> None:

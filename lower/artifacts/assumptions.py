@@ -6,16 +6,19 @@ JAX proves no such thing, so it is told. For other sizes, a loaded artifact lowe
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ir.core.graph import Graph
 from ir.errors import GraphError
 from ir.types import Dim
-from ir.types.dimensions import dimension_names, noting_equations, total
-from ir.types.formulas import EXTREMES, Atom, Formula, atoms_of, evaluate, least, names_of
+from ir.types.dimensions import dimension_names, dims_of, noting_equations, total
+from ir.types.formulas import EXTREMES, Atom, Expression, Formula, LooseName, atoms_of, evaluate, least, names_of
+
+_MAX_LEAST_SIZE = 2**20
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,22 @@ def assumptions_of(graph: Graph) -> Assumptions:
         if not is_taken and {name, *joined}.isdisjoint(names_of(rest)):
             joined[name] = rest
     return Assumptions(solver.derived, solver.margins, joined)
+
+
+def with_least_sizes(assumed: Assumptions, graph: Graph) -> Assumptions:
+    """Also takes each name to be so large that no size which follows from it alone is 0, as a window needs."""
+    nodes = (node for each in graph.reachable_graphs() for node in each.get_nodes())
+    dims = {dim for dim in dims_of(node.type for node in nodes) if isinstance(dim, Expression)}
+    margins = []
+    for name in dimension_names([node.type for node in graph.inputs]):
+        own = [dim for dim in dims if set(names_of(dim)) == {name}]
+
+        def is_enough(size: int, name: str = name, own: list[Expression] = own) -> bool:
+            return all(evaluate(dim, {name: size}) >= 1 for dim in own)
+
+        if 1 < (least_size := bisect.bisect_left(range(_MAX_LEAST_SIZE), True, key=is_enough)) < _MAX_LEAST_SIZE:
+            margins.append(LooseName(name) - least_size)
+    return replace(assumed, margins=[*assumed.margins, *margins])
 
 
 def _equations(graph: Graph) -> list[tuple[Dim, Dim]]:

@@ -17,7 +17,7 @@ from ir.types import Type
 from ir.values import Array
 from ir.values.host import to_host
 from lower.artifacts import preparation
-from lower.artifacts.assumptions import Assumptions, assumptions_of
+from lower.artifacts.assumptions import Assumptions, assumptions_of, with_least_sizes
 from lower.artifacts.contents import Module, flatten, unflatten
 from lower.artifacts.signatures import sample_types, symbolic_refusal, symbolic_types
 from lower.calls.options import Options
@@ -34,8 +34,18 @@ class ModuleExporter:
         self._options, self._gradient = options, gradient
 
     def module(self, graph: Graph, types: list[Type]) -> Module:
+        if all(of.is_concrete for of in types):
+            return self._module(graph, types, Assumptions())
+        assumed = assumptions_of(graph)
+        try:
+            return self._module(graph, types, assumed)
+        except UnsupportedError:
+            if (narrower := with_least_sizes(assumed, graph)) == assumed:
+                raise
+        return self._module(graph, types, narrower)
+
+    def _module(self, graph: Graph, types: list[Type], assumed: Assumptions) -> Module:
         is_symbolic = not all(of.is_concrete for of in types)
-        assumed = assumptions_of(graph) if is_symbolic else Assumptions()
         sized = symbolic_types(types, self.constraints, assumed) if is_symbolic else types
         try:
             prepared = prepare_program(graph, self._options.request(sized, is_exported=True))

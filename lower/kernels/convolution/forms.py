@@ -75,7 +75,7 @@ def by_planes(geometry: Geometry, images: Array, weights: Array) -> Array:
     planes, filters = lax.collapse(planes, 0, 2), lax.collapse(jnp.moveaxis(weights, 1, -2), -2)
     results = planes.shape[0], *geometry.results[2:]
     stride, dilation = geometry.stride[1:], geometry.dilation[1:]
-    flat = Geometry(planes.shape, filters.shape, results, stride, (0, 0), dilation, 1, geometry.precision)
+    flat = Geometry(planes.shape, filters.shape, results, stride, (0, 0), (0, 0), dilation, 1, geometry.precision)
     return native(flat, planes, filters).reshape(geometry.results)
 
 

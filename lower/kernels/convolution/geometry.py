@@ -31,7 +31,9 @@ class Geometry:
     """`[batch, *places, outputs]`."""
     stride: Ints
     pad_low: Ints
-    """It crops if negative. The high end gets whatever the results need."""
+    """It crops if negative."""
+    pad_high: Ints
+    """As declared. It serves symbolic sizes: with fixed ones, the high end gets just what the results need."""
     dilation: Ints
     groups: int
     precision: lax.Precision
@@ -67,8 +69,13 @@ class Geometry:
 
     @property
     def padding(self) -> list[tuple[int, int]]:
-        axes = zip(self.pad_low, self.padded_space, self.images[1:-1], strict=True)
-        return [(low, padded - size - low) for low, padded, size in axes]
+        padding = []
+        for low, high, padded, size in zip(
+            self.pad_low, self.pad_high, self.padded_space, self.images[1:-1], strict=True
+        ):
+            needed = padded - size - low
+            padding.append((low, needed if isinstance(needed, int) else high))
+        return padding
 
     @property
     def spread_padding(self) -> list[tuple[int, int]]:

@@ -8,7 +8,7 @@ from jax import Array, lax
 from ir.core.node import Node
 from ir.core.registry.signature import Ints
 from ir.ops import convolutions as ops
-from ir.ops.windows import Sliding
+from ir.ops.windows import Sliding, per_axis
 from ir.types import f64
 from ir.types.dimensions import sizes
 from lower.kernels import reducing
@@ -53,6 +53,8 @@ def geometry_of(node: Node, precision: lax.Precision) -> Geometry:
     images, results = (result, given) if node.op == "ConvTranspose" else (given, result)
     attrs = node.attrs
     sliding = Sliding.of(weights[1:-1], attrs["stride"], attrs["pad_low"], attrs["pad_high"], attrs["dilation"])
+    added = per_axis("output_padding", attrs.get("output_padding", (0,)), sliding.rank)
+    high = tuple(declared - more for declared, more in zip(sliding.pad_high, added, strict=True))
     return Geometry(
-        images, weights, results, sliding.stride, sliding.pad_low, sliding.dilation, attrs["groups"], precision
+        images, weights, results, sliding.stride, sliding.pad_low, high, sliding.dilation, attrs["groups"], precision
     )

@@ -203,14 +203,32 @@ def test_signatures_serve_their_sizes_and_go_with_buckets(reload):
     assert_trees_equal(padded(x[:3]), x[:3] @ W)
 
 
-def test_constraints_settle_what_an_op_must_know(reload):
+def test_constraints_bound_the_sizes(reload):
     graph = ir.trace(lambda x: ops.max_pool(x, window=[3], stride=[1]), ir.f32["any name", None, "length"])
-    with pytest.raises(ir.UnsupportedError, match=r"node %1 \(MaxPool.*signatures=.*constraints="):
-        reload(graph)
     loaded = reload(graph, constraints=["length >= 4"])
     assert loaded([[[1, 5, 2, 0, 1]]]).tolist() == [[[5, 5, 2]]]
     with pytest.raises(ir.InputError, match="length >= 4"):
         loaded([[[1, 5, 2]]])
+
+
+IMAGE_LAYERS = {
+    "strided": lambda x, w: ops.conv(ops.conv(x, w, stride=[2], pad_low=[1], pad_high=[1]), w, stride=[2, 1]),
+    "transposed": lambda x, w: ops.conv_transpose(ops.max_pool(x, window=[2, 2]), w, stride=[2], pad_low=[1]),
+    "ceil": lambda x, w: ops.max_pool(x, window=[3, 3], stride=[2], ceil_mode=True),
+    "dropped window": lambda x, w: ops.max_pool(x, window=[2, 2], pad_low=[1], pad_high=[1], ceil_mode=True),
+    "mean": lambda x, w: ops.avg_pool(x, window=[3, 3], stride=[2], pad_low=[1], pad_high=[1], ceil_mode=True),
+    "nearest": lambda x, w: ops.resize(x, scales=[2.0, 3.0]),
+    "linear": lambda x, w: ops.resize(ops.conv(x, w, stride=[2]), sizes=x.shape[2:], mode="linear"),
+}
+
+
+@pytest.mark.parametrize("layers", IMAGE_LAYERS.values(), ids=IMAGE_LAYERS)
+def test_one_module_serves_images_of_any_size(reload, layers):
+    graph = ir.trace(layers, ir.f32["n", 2, "h", "w"], ir.f32[2, 2, 3, 3])
+    loaded, random = reload(graph, platforms=["cpu"]), np.random.default_rng(0)
+    for shape in (1, 2, 9, 12), (2, 2, 14, 11):
+        x, w = random.random(shape, np.float32), random.random((2, 2, 3, 3), np.float32)
+        np.testing.assert_allclose(loaded(x, w), ir.evaluate(graph, [x, w]), rtol=1e-5, strict=True)
 
 
 def test_an_onnx_model_goes_by_signatures(reload):
