@@ -1,5 +1,8 @@
 """Typed computation graphs: building, checking, interpreting and saving them. Never imports JAX."""
 
+import importlib
+from typing import Any
+
 from ir import extent as extent
 from ir import limits, ops
 from ir import precision as precision
@@ -15,6 +18,7 @@ from ir.custom.definition import OpDefinition, OpDefinitionBuilder
 from ir.custom.inference import ShapeContext, infer_shapes
 from ir.errors import DefinitionError, Error, FormatError, GraphError, InputError, RunError, UnsupportedError
 from ir.execution.interpreter import evaluate
+from ir.formats import picture as _picture  # noqa: F401  It shows graphs in notebooks.
 from ir.formats.drawing import draw
 from ir.formats.files import load, save
 from ir.formats.rewrites import load_rewrites, save_rewrites
@@ -27,6 +31,9 @@ from ir.rewrite.optimizer import optimize
 from ir.rewrite.pattern import NoMatch, Pattern, pattern
 from ir.rewrite.patterns import default_patterns
 from ir.rewrite.records import replay
+from ir.transforms import calling as _calling  # noqa: F401  It makes graphs callable.
+from ir.transforms.batching import vmap
+from ir.transforms.derivatives import grad, jvp, value_and_grad, vjp
 from ir.types import (
     ArrayType,
     ScalarType,
@@ -36,6 +43,8 @@ from ir.types import (
     array_type,
     bf16,
     bit,
+    c64,
+    c128,
     f16,
     f32,
     f64,
@@ -101,6 +110,8 @@ __all__ = [
     "bf16",
     "bisect",
     "bit",
+    "c64",
+    "c128",
     "create_context",
     "default_patterns",
     "dim",
@@ -110,12 +121,14 @@ __all__ = [
     "f32",
     "f64",
     "fingerprint",
+    "grad",
     "i8",
     "i16",
     "i32",
     "i64",
     "i128",
     "infer_shapes",
+    "jvp",
     "limits",
     "load",
     "load_rewrites",
@@ -140,7 +153,16 @@ __all__ = [
     "u32",
     "u64",
     "u128",
+    "value_and_grad",
     "vector_type",
+    "vjp",
+    "vmap",
     "with_overflow_checks",
     "write_table",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "numpy":
+        raise AttributeError(f"module 'ir' has no attribute {name!r}")
+    return importlib.import_module("ir.numpy")

@@ -23,6 +23,8 @@ except ImportError as error:
         " place if both are installed; run `pip uninstall ir` and install lower again, or keep them in two environments"
     ) from error
 
+from lower.lowering import lending as _lending  # noqa: F401  It gives the interpreter its derivatives.
+
 _HOMES = {
     "register_op": "lower.custom.registration",
     "wrap": "lower.custom.wrapping",
@@ -49,7 +51,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in __all__ and name != "torch":  # In `__all__`, it would shadow PyTorch under `import *`.
         raise AttributeError(f"module 'lower' has no attribute {name!r}")
     if name not in _HOMES:
         return importlib.import_module(f"lower.{name}")

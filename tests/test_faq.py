@@ -51,6 +51,8 @@ CAUSES = {
     "is out of range for a length of": lambda: pick()(np.ones(3), -1),
     "runs under a JAX transform with x64 off": lambda: jax.jit(compiled(lambda a: a, ir.i64))(1),
     "a default key would be the same on every call": lambda: jax.jit(compiled(lambda: ops.random_normal(f32)))(),
+    "a size here depends on data": lambda: jax.jit(compiled(lambda n: ops.arange(n).sum(), i32))(3),
+    "it cannot be exact": lambda: compiled(lower.wrap(jnp.sort), f32["n"], buckets="auto")(np.ones(3)),
     "reverse-mode differentiation needs a bound on the loop": lambda: jax.grad(
         compiled(lambda a: ops.while_loop(lambda x: x < 9, lambda x: x * 2, a), f32)
     )(1.0),

@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from ir.core.node import Node
+from ir.core.structures import Form, formed
 from ir.errors import GraphError, brief
 from ir.types import Type
 
@@ -51,29 +52,35 @@ def capture(graph: Graph, node: Node) -> Node:
     outer = capture(graph.outer, node)
     if outer not in graph.captures:
         graph.captures[outer] = graph.input(outer.type)
+        graph.captures[outer].form = outer.form
     return graph.captures[outer]
 
 
 def close_over(
-    outer: Graph, bodies: Sequence[Graph | Callable[..., Any]], types: Sequence[Type]
+    outer: Graph, bodies: Sequence[Graph | Callable[..., Any]], types: Sequence[Type], forms: Sequence[Form | None]
 ) -> tuple[list[Graph], list[Node]]:
-    """Closed graphs for bodies that take `types`, and the outer nodes that all of them take after those."""
+    """Closed graphs for bodies that take `types`, and the outer nodes that all of them take after those.
+
+    The first inputs get these `forms`.
+    """
     captured: list[Node] = []
     graphs: list[Graph] = []
     for body in bodies:
-        graphs.append(body if isinstance(body, type(outer)) else _traced(outer, body, types, captured))
+        graphs.append(body if isinstance(body, type(outer)) else _traced(outer, body, types, forms, captured))
         captured = list(graphs[-1].captures) or captured
     return [_closed(graph, outer, types, captured) for graph in graphs], captured
 
 
-def _traced(outer: Graph, body: Any, types: Sequence[Type], captured: Sequence[Node]) -> Graph:
+def _traced(
+    outer: Graph, body: Any, types: Sequence[Type], forms: Sequence[Form | None], captured: Sequence[Node]
+) -> Graph:
     if not callable(body):
         raise GraphError(f"a body must be a graph or a Python function, got {brief(body)}")
     graph = type(outer)(outer.context, None, outer)
     inputs = [graph.input(each) for each in types]
     for node in captured:
         capture(graph, node)
-    graph.trace(body, inputs)
+    graph.trace(lambda: body(*map(formed, inputs, forms), *inputs[len(forms) :]), [])
     return graph
 
 

@@ -12,8 +12,10 @@ from ir.core import spellings
 from ir.core.node import Node
 from ir.core.registry.operation import Attrs, Operation
 from ir.core.registry.table import find, find_function
+from ir.core.structures import Form, conformed, formed
 from ir.errors import GraphError, InputError, brief, count
-from ir.types import ArrayType, Dim, ScalarType, Type, VectorType, array_type, as_items, as_pairs, as_type
+from ir.types import ArrayType, Dim, ScalarType, TupleType, Type, VectorType, array_type, as_items, as_pairs, as_type
+from ir.types.formulas import Formula
 from ir.values import TypedValue
 from ir.values.host import store_value
 
@@ -48,7 +50,13 @@ class Builder:
     def atomically(self) -> AbstractContextManager[None]:
         raise NotImplementedError
 
-    def close_over(self, bodies: Sequence[Body], types: Sequence[Type]) -> tuple[list[Graph], list[Node]]:
+    def close_over(
+        self, bodies: Sequence[Body], types: Sequence[Type], forms: Sequence[Form | None] = ()
+    ) -> tuple[list[Graph], list[Node]]:
+        raise NotImplementedError
+
+    @property
+    def root(self) -> Graph:
         raise NotImplementedError
 
     def __getattr__(self, name: str) -> Callable[..., Node]:
@@ -106,8 +114,21 @@ class Builder:
         return self.apply("Constant", [], {"value": _stored(value, output_type, "the constant")})
 
     def parameter(self, name: str, value: Any, type: AnyType | None = None, *, trainable: bool = True) -> Node:
-        """A named input of the root graph with a stored value. One that is not trainable is a buffer."""
+        """A named input of the root graph with a stored value. One that is not trainable is a buffer.
+
+        Asking for it again, with the same value, gives the same node.
+        """
         attrs = {"value": _stored(value, type, f"parameter {name!r}"), "trainable": trainable}
+        if (
+            isinstance(name, str)
+            and self.root.has_name(name)
+            and (known := self.root.retrieve_node(name)).op == "Parameter"
+        ):
+            if known.attrs != attrs:
+                raise GraphError(
+                    f"the name {name!r} is taken, by a parameter of another value or role; use another name or prefix"
+                )
+            return known
         with self.atomically():
             return self.apply("Parameter", [], attrs).set_name(name)
 
@@ -134,8 +155,17 @@ class Builder:
     def truncate(self, a: Operand, scale: int) -> Node:
         return self.apply("Truncate", [a], {"scale": scale})
 
-    def sum(self, a: Operand, axes: Iterable[int] | int | None = None, *, keepdims: bool = False) -> Node:
-        return self.apply_as_written("Sum", [a], {"axes": axes, "keepdims": keepdims})
+    def sum(
+        self,
+        a: Operand,
+        axes: Iterable[int] | int | None = None,
+        *,
+        keepdims: bool = False,
+        axis: Iterable[int] | int | None = None,
+    ) -> Node:
+        if axes is not None and axis is not None:
+            raise GraphError("sum takes `axes` or `axis`, which mean the same, but not both")
+        return self.apply_as_written("Sum", [a], {"axes": axis if axes is None else axes, "keepdims": keepdims})
 
     def cum_sum(self, a: Operand, axis: int) -> Node:
         return self.apply("CumSum", [a], {"axis": axis})
@@ -157,9 +187,11 @@ class Builder:
     def get_slice(self, a: Operand, slice: Iterable[Any]) -> Node:
         return self.apply("GetSlice", [a], {"slice": slice})
 
-    def reshape(self, a: Operand, new_type: AnyType | Iterable[Dim]) -> Node:
-        """`new_type` may also be a shape, in which one -1 stands for what is left."""
+    def reshape(self, a: Operand, new_type: AnyType | Iterable[Dim] | Dim, *dims: Dim) -> Node:
+        """`new_type` may also be a shape, as one argument or as several, in which one -1 stands for what is left."""
         with self.atomically():
+            if dims or isinstance(new_type, int | Formula):
+                new_type = [new_type, *dims]  # type: ignore[list-item]
             if not isinstance(new_type, Type | ScalarType):
                 a = self.as_node(a)
                 shape = [None if dim == -1 else dim for dim in as_items(new_type, "dimensions")]
@@ -228,8 +260,8 @@ class Builder:
         """Runs a finalized graph, or a Python function of nodes, on the arguments."""
         with self.atomically():
             nodes = self._arguments(as_items(arguments, "nodes"), graph)
-            (body,), captured = self.close_over([graph], [node.type for node in nodes])
-            return self.apply("Call", nodes + captured, {"graph": body})
+            (body,), captured = self.close_over([graph], [node.type for node in nodes], _forms(nodes))
+            return formed(self.apply("Call", nodes + captured, {"graph": body}), body.get_output_node().form)
 
     def iterate(
         self,
@@ -246,8 +278,10 @@ class Builder:
             types = [node.type for node in nodes]
             if not isinstance(types[1], VectorType):
                 raise GraphError(f"iterate runs over a vector, got {types[1]}; use array_to_vector or zip")
-            (body,), captured = self.close_over([graph], [types[0], types[1].element, *types[2:]])
-            return self.apply("Iterate", nodes + captured, {"graph": body, "reverse": reverse, "remat": remat})
+            step, forms = self._keeping(graph, types[0], has_output=True), [nodes[0].form, None, *_forms(nodes[2:])]
+            (body,), captured = self.close_over([step], [types[0], types[1].element, *types[2:]], forms)
+            loop = self.apply("Iterate", nodes + captured, {"graph": body, "reverse": reverse, "remat": remat})
+            return formed(loop, None if forms[0] is None else Form((), [forms[0], None]))
 
     def map(self, graph: Body, input: Operand, *invariants: Operand) -> Node:
         """Applies `graph(element, *invariants)`, which has no effects, to all elements of the vector `input`."""
@@ -262,8 +296,19 @@ class Builder:
         """Runs `if_true(*operands)` or `if_false(*operands)`, by a scalar bit."""
         with self.atomically():
             nodes = self._arguments(operands, if_true)
-            (if_true, if_false), captured = self.close_over([if_true, if_false], [node.type for node in nodes])
-            return self.apply("Cond", [condition, *nodes, *captured], {"if_true": if_true, "if_false": if_false})
+            outputs = [if_true.get_output_node()] if isinstance(if_true, Builder) else []
+
+            def alike(branch: Body) -> Body:
+                def run(*inputs: Any) -> Node:
+                    outputs.append(self.as_node(branch(*inputs)))
+                    return conformed(outputs[-1], outputs[0].type)
+
+                return run if callable(branch) and not isinstance(branch, Builder) else branch
+
+            branches = [alike(if_true), alike(if_false)]
+            (first, second), captured = self.close_over(branches, [node.type for node in nodes], _forms(nodes))
+            chosen = self.apply("Cond", [condition, *nodes, *captured], {"if_true": first, "if_false": second})
+            return formed(chosen, outputs[0].form)
 
     def while_loop(
         self, condition: Body, body: Body, state: Operand, *invariants: Operand, max_steps: int | None = None
@@ -271,9 +316,21 @@ class Builder:
         """Replaces the state by `body(state, *invariants)` while `condition(state, *invariants)` is 1."""
         with self.atomically():
             nodes = self._arguments([state, *invariants], body)
-            (condition, body), captured = self.close_over([condition, body], [node.type for node in nodes])
+            bodies = [condition, self._keeping(body, nodes[0].type, has_output=False)]
+            (condition, body), captured = self.close_over(bodies, [node.type for node in nodes], _forms(nodes))
             attrs = {"condition": condition, "body": body, "max_steps": max_steps}
-            return self.apply("WhileLoop", nodes + captured, attrs)
+            return formed(self.apply("WhileLoop", nodes + captured, attrs), nodes[0].form)
+
+    def _keeping(self, body: Body, state: Type, has_output: bool) -> Body:
+        """Makes a Python body give the fields of its state in the order in which it takes them."""
+        if isinstance(body, Builder) or not callable(body) or not isinstance(state, TupleType):
+            return body
+
+        def step(*inputs: Any) -> Node:
+            result = self.as_node(body(*inputs))
+            return conformed(result, TupleType((state, *result.type.members[1:])) if has_output else state)
+
+        return step
 
     def _arguments(self, given: Sequence[Operand], body: Body) -> list[Node]:
         """Python numbers adopt the scalar types of a finished body's inputs."""
@@ -286,6 +343,10 @@ class Builder:
 
     def assert_(self, message: str, condition: Operand, input: Operand) -> Node:
         return self.apply("Assert", [condition, input], {"message": message})
+
+
+def _forms(nodes: Sequence[Node]) -> list[Form | None]:
+    return [node.form for node in nodes]
 
 
 def _resolve(operation: Any, attrs: Attrs) -> tuple[Op, dict[str, Any]]:

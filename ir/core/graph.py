@@ -17,6 +17,7 @@ from ir.core.origins import current_origin
 from ir.core.printer import render
 from ir.core.registry.operation import Attrs, Effect
 from ir.core.registry.table import lookup
+from ir.core.structures import Form, is_record, record_fields, with_form
 from ir.errors import GraphError, InputError, brief, suggest
 from ir.types import ArrayType, ScalarType, Type, as_type, f32, f64, i32, is_symbolic, outline
 from ir.types.formulas import Formula, Real
@@ -29,6 +30,10 @@ if TYPE_CHECKING:
 
 class Graph(Builder):
     """Nodes in order, one of which is the output. Make one with `Context.create_graph` or `ir.trace`."""
+
+    _call: Callable[..., Any]
+    _picture: Callable[[Graph], str]
+    """The packages that call and draw a graph lie above this one, and put these here."""
 
     def __init__(self, context: Context, id: int | None, outer: Graph | None = None) -> None:
         self.context = context
@@ -84,21 +89,25 @@ class Graph(Builder):
         self._nodes[node.id] = node
 
     def as_node(self, given: Any, scalar: ScalarType | None = None) -> Node:
-        """A node for a node, a Python value, or tuples and dicts of them. None is the empty tuple."""
+        """A node for a node, a Python value, or tuples, dicts and dataclasses of them. None is the empty tuple."""
         if isinstance(given, Node):
             return given
         if isinstance(given, Formula | Real) or is_symbolic(given):
             return self._size_node(given, scalar)
         if isinstance(given, Mapping):
-            return self.create_named_tuple(given)
+            return with_form(self.create_named_tuple(given), given)
+        if is_record(given):
+            return with_form(self.create_named_tuple(record_fields(given)), given)
         if given is None or (isinstance(given, tuple) and scalar is None) or _holds_node(given):
-            return self.create_tuple(given or ())
+            return with_form(self.create_tuple(given or ()), given)
         if scalar is None:
             return self.apply("Constant", [], {"value": store_value(given)})
         rank = len(getattr(given, "shape", None) or _nesting(given))
         return self.constant(ArrayType((None,) * rank, scalar), given)
 
     def _size_node(self, given: Any, scalar: ScalarType | None) -> Node:
+        if scalar is not None and scalar.is_complex:
+            return self._size_node(given, scalar.real).cast(scalar)
         if not isinstance(given, Real):
             return self.apply("FromSize", [], {"size": given, "scalar_type": scalar or i32})
         if scalar is not None and not scalar.is_float:
@@ -157,11 +166,11 @@ class Graph(Builder):
         return list(lineage(self))[-1]
 
     def close_over(
-        self, bodies: Sequence[Graph | Callable[..., Any]], types: Sequence[Type]
+        self, bodies: Sequence[Graph | Callable[..., Any]], types: Sequence[Type], forms: Sequence[Form | None] = ()
     ) -> tuple[list[Graph], list[Node]]:
-        return close_over(receiver(self), bodies, types)
+        return close_over(receiver(self), bodies, types, forms)
 
-    def trace(self, function: Callable[..., Any], inputs: Sequence[Node]) -> None:
+    def trace(self, function: Callable[..., Any], inputs: Sequence[Any]) -> None:
         """Makes the output what the function gives for the inputs."""
         token = traced_graph.set(self)
         try:
@@ -214,6 +223,9 @@ class Graph(Builder):
         self.context.check_new_name(name, node.name, self._named, node.describe)
         node.name = name
         self._named[name] = node
+
+    def has_name(self, name: str) -> bool:
+        return name in self._named
 
     def release_name(self, name: str) -> None:
         """Frees the name of a node that the rewriter has removed from its working copy."""
@@ -360,6 +372,18 @@ class Graph(Builder):
             node = self.apply("Input", [], {"type": as_type(input_type)})
             return node if name is None else node.set_name(name)
 
+    def __call__(self, /, *inputs: Any, prefix: str = "", parameters: Any = None, **named: Any) -> Any:
+        """Adds this graph's nodes to the one that is being built, and gives the output for these nodes.
+
+        Args:
+            prefix: starts the names under which the parameters join that graph. Calls with one prefix share them.
+            parameters: nodes by name, to use in place of some or all of the stored parameters.
+        """
+        return Graph._call(self, inputs, named, prefix, parameters)
+
+    def _repr_svg_(self) -> str:
+        return Graph._picture(self)
+
     def __enter__(self) -> Graph:
         return self
 
@@ -385,7 +409,10 @@ def _typing_order(operand: Any) -> int:
 
 
 def _holds_node(given: Any) -> bool:
-    return isinstance(given, list | tuple) and any(isinstance(item, Node | Formula) for item in given)
+    """Whether this is a sequence that no array could stand for."""
+    if not isinstance(given, list | tuple) or set(map(type, given)) <= {int, float, bool}:
+        return False
+    return any(isinstance(item, Node | Formula | Mapping) or is_record(item) or _holds_node(item) for item in given)
 
 
 def _nesting(given: Any) -> tuple[int, ...]:

@@ -83,7 +83,9 @@ def format_string(text: str) -> str:
 
 
 def format_leaf(leaf: Value, of: ArrayType) -> str:
-    """A number for a scalar. For an array, a flat list in row-major order."""
+    """A number for a scalar. For an array, a flat list in row-major order. A complex number is its two parts."""
+    if of.scalar.is_complex:
+        return format_leaf(np.stack([leaf.real, leaf.imag], -1), of.scalar.real[*of.shape, 2])
     flat = map_arrays(np.ravel, leaf)
     if of.scalar.is_float:
         elements = [format_float(element, of.scalar) for element in flat]

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from types import MethodType
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from ir.core import spellings
+from ir.core import spellings, structures
+from ir.core.array_methods import ArrayMethods
 from ir.core.indexing import index_node
 from ir.core.registry.operation import Attrs, Effect, Operation
 from ir.core.registry.table import find_function
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 # These only decide how `jnp.sin(node)` and the like are refused.
 _JAX_OPERATORS = "jax._src.numpy.array_methods."
 _JAX_PRIMITIVES = "jax._src.core.bind"
+_NAMED_TUPLE_METHODS = ("_replace", "_asdict", "_fields")
+_DICT_METHODS = ("keys", "values", "items")
 
 
 def _operator(op: str, *, on_bits: str | None = None, reflected: bool = False) -> Callable[[Node, Any], Node]:
@@ -40,7 +43,7 @@ def _asker() -> str:
     return f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}" if frame else ""
 
 
-class Node:
+class Node(ArrayMethods):
     """A value in a graph. Every op is also a method, as in `x.sum([0])` or `x.tanh()`."""
 
     __slots__ = (
@@ -48,6 +51,7 @@ class Node:
         "attrs",
         "definition",
         "effects",
+        "form",
         "graph",
         "id",
         "name",
@@ -76,6 +80,7 @@ class Node:
         self.name: str | None = None
         self.annotations: tuple[Any, ...] = ()
         """Hints for other tools, as JSON data. They never change a result."""
+        self.form: structures.Form | None = None
         self.effects: Effect = op.effects_of(self)
 
     @property
@@ -128,6 +133,10 @@ class Node:
 
     def flatten(self) -> Node:
         return self.graph.reshape(self, self.array_type.with_shape([product(self.shape)]))
+
+    def unpack(self) -> Any:
+        """Gives a tuple node as the dicts, tuples and dataclasses that it stands for, with nodes in them."""
+        return structures.unpacked(self)
 
     def as_size(self) -> Dim:
         """The size that this node, an integer scalar, holds. A node does this by itself where a size is wanted."""
@@ -223,7 +232,7 @@ class Node:
             return index_node(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise TypeError("a node never changes; get a changed copy with masked_set(mask, values) or scatter")
+        raise TypeError("a node never changes; get a changed copy with `x.at[key].set(value)`, or masked_set")
 
     def __iter__(self) -> Iterator[Node]:
         """Lets `a, b = pair` unpack a tuple, a vector or the rows of an array."""
@@ -238,10 +247,24 @@ class Node:
         # JAX asks for this before it takes anything as an array. Its operators must go on to our reflected ones.
         if name == "__jax_array__" and not _asker().startswith((_JAX_OPERATORS, _JAX_PRIMITIVES)):
             self.__array__()
+        is_container = name not in Node.__slots__ and not name.startswith("__") and isinstance(self.type, TupleType)
+        if is_container and (found := self._of_container(name)) is not None:
+            return found
         if not name.startswith("_") and name not in Node.__slots__ and (op := find_function(name)):
             method = getattr(type(self.graph), name, None)
             return MethodType(MethodType(method, self.graph) if method else op, self)
         raise AttributeError(f"a node has no attribute {name!r}, and no op has that name")
+
+    def _of_container(self, name: str) -> Any:
+        """Gives the attribute that the named tuple or the dict would have for which this node stands, or None."""
+        original: Any = None if self.form is None else self.form.original
+        if name in getattr(original, "_fields", ()):
+            return self[original._fields.index(name)]
+        if name in _NAMED_TUPLE_METHODS and hasattr(original, name):
+            return getattr(self.unpack(), name)
+        if name in _DICT_METHODS and (names := self.tuple_type.names) is not None:
+            return getattr({key: self[key] for key in names}, name)
+        return self[name] if name in self.tuple_type.fields and find_function(name) is None else None
 
     def __bool__(self) -> bool:
         raise GraphError(

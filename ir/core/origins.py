@@ -27,10 +27,15 @@ def is_ours(frame: FrameType) -> bool:
     return frame.f_code.co_filename.startswith(_OUR_FOLDERS)
 
 
-def current_origin() -> str:
-    if (stated := _stated_origin.get()) is not None:
-        return stated
+def users_frame() -> FrameType | None:
     frame: FrameType | None = sys._getframe(1)
     while frame and is_ours(frame):
         frame = frame.f_back
+    return frame
+
+
+def current_origin() -> str:
+    if (stated := _stated_origin.get()) is not None:
+        return stated
+    frame = users_frame()
     return f"{frame.f_code.co_filename.rpartition(os.sep)[2]}:{frame.f_lineno}" if frame else ""

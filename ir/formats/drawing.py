@@ -36,7 +36,7 @@ def _dot(numbers: dict[Graph, int]) -> Iterator[str]:
             style = ", style=rounded" if _is_source(node) else ""
             if node is graph.get_output_node():
                 style += ", peripheries=2"
-            yield f"  {_name(node, numbers)} [label={quoted(_label(node))}{style}];"
+            yield f"  {_name(node, numbers)} [label={quoted(label(node))}{style}];"
         if is_cluster:
             yield "  }"
     for source, target, text, is_body in _edges(numbers):
@@ -56,7 +56,7 @@ def _mermaid(numbers: dict[Graph, int]) -> Iterator[str]:
             yield f"  subgraph g{number}[{quoted([_title(graph, number)])}]"
         for node in graph.get_nodes():
             outline = "({})" if _is_source(node) else "[[{}]]" if node is graph.get_output_node() else "[{}]"
-            yield f"  {_name(node, numbers)}{outline.format(quoted(_label(node)))}"
+            yield f"  {_name(node, numbers)}{outline.format(quoted(label(node)))}"
         if is_cluster:
             yield "  end"
     for source, target, text, is_body in _edges(numbers):
@@ -82,10 +82,10 @@ def _is_source(node: Node) -> bool:
 
 
 def _title(graph: Graph, number: int) -> str:
-    return _fitted(f"@{number} {graph.name or ''}".strip())
+    return fitted(f"@{number} {graph.name or ''}".strip())
 
 
-def _label(node: Node) -> list[str]:
+def label(node: Node) -> list[str]:
     defaults, attrs = node.definition.defaults(), []
     for name, value in node.attrs.items():
         if isinstance(value, TypedValue):
@@ -93,9 +93,9 @@ def _label(node: Node) -> list[str]:
         elif not isinstance(value, Graph | Type) and (name not in defaults or value != defaults[name]):
             attrs.append(f"{name}={value!r}")
     lines = [node.op if node.name is None else f"{node.name} = {node.op}", ", ".join(attrs), str(node.type)]
-    return [_fitted(line) for line in lines if line]
+    return [fitted(line) for line in lines if line]
 
 
-def _fitted(line: str) -> str:
+def fitted(line: str) -> str:
     line = printable(line)
     return line if len(line) <= _LINE_WIDTH else line[: _LINE_WIDTH - 3] + "..."

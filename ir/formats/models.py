@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from ir.core.graph import Graph
+from ir.core.node import Node
 from ir.errors import GraphError, InputError
 from ir.execution.arguments import order_arguments
 from ir.passes.specialize import describe_input, input_bindings
@@ -16,7 +17,7 @@ from ir.types import Dim, ScalarType, Type, as_type
 from ir.types.dimensions import dimension_names, dims_of, total
 from ir.types.formulas import Expression, names_of
 from ir.values import Value
-from ir.values.host import read_value
+from ir.values.host import infer_type, read_value
 
 Static = Mapping[str, str]
 """The inputs and buffers whose values are built into a graph, by name, each with the reason."""
@@ -75,6 +76,12 @@ class Model:
     def graph_for(self, types: Sequence[Type]) -> Graph:
         """Gives a graph that takes inputs of these types. It may take others too."""
         return self.outline
+
+    def graph_on(self, inputs: Sequence[Node | Value]) -> Graph:
+        """Gives a graph to call on these inputs, some of which are nodes."""
+        if self.is_general:
+            return self.outline
+        return self.graph_for([each.type if isinstance(each, Node) else infer_type(each) for each in inputs])
 
     def declared_graph(self) -> Graph:
         return self.graph_for([node.type for node in self.outline.inputs])

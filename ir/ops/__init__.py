@@ -18,6 +18,7 @@ from ir.ops import (  # noqa: F401  Importing a family registers its ops.
     arrays,
     attending,
     comparisons,
+    complexes,
     containers,
     contractions,
     control,
@@ -31,6 +32,7 @@ from ir.ops import (  # noqa: F401  Importing a family registers its ops.
     joins,
     layers,
     library,
+    matrices,
     messages,
     norms,
     numerics,
@@ -48,9 +50,12 @@ from ir.ops import (  # noqa: F401  Importing a family registers its ops.
     reshaping,
     resizing,
     sampling,
+    searching,
     selections,
     sorting,
     sources,
+    special,
+    transforms,
     windows,
 )
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from ir.core.builder import AnyType, Body, JoinType, Operand
 from ir.core.graph import Graph
 from ir.core.node import Node
-from ir.types import Dim, ScalarType, Type, i32
+from ir.types import Dim, ScalarType, Type, f32, i32
 
 def a2b(a: Operand) -> Node:
     """The bits of integers along a new last axis, in two's complement, least significant first."""
@@ -85,7 +85,7 @@ def atan2(a: Operand, b: Operand) -> Node:
 def atanh(a: Operand) -> Node:
     """The inverse hyperbolic tangent."""
 
-def attention(query: Operand, key: Operand, value: Operand, bias: Operand = None, scale: float | None = None, zero_masked: bool = False) -> Node:
+def attention(query: Operand, key: Operand, value: Operand, bias: Operand = None, scale: float | None = None, zero_masked: bool = False, causal: bool = False) -> Node:
     """`softmax(query @ key.T * scale + bias) @ value` on the last two axes. The leading ones broadcast."""
 
 def auc_score(labels: Operand, scores: Operand, fractional_bits: int, debug: bool = False) -> Node:
@@ -99,6 +99,12 @@ def b2a(a: Operand, scalar_type: ScalarType) -> Node:
 
 def batch_norm(a: Operand, mean: Operand, variance: Operand, weight: Operand = None, bias: Operand = None, axis: int = 1, epsilon: float = 1e-05) -> Node:
     """`(a - mean) / sqrt(variance + epsilon) * weight + bias`, with one value of each for a channel along `axis`."""
+
+def bessel_i0e(a: Operand) -> Node:
+    """The modified Bessel function of order 0, times `exp(-abs(a))`."""
+
+def bessel_i1e(a: Operand) -> Node:
+    """The modified Bessel function of order 1, times `exp(-abs(a))`."""
 
 def binary_add(a: Operand, b: Operand, overflow_bit: bool = False) -> Node:
     """The wrapping sum of words. With `overflow_bit`, a pair of that and the unsigned carry, `bit[..., 1]`."""
@@ -130,6 +136,9 @@ def broadcast_to(a: Operand, shape: Sequence[int | str | Any | None]) -> Node:
 def call(graph: Body, arguments: Iterable[Operand]) -> Node:
     """The output of a subgraph for the arguments. The subgraph is traced once, however often it is called."""
 
+def call_with_key(key: Operand, arguments: Iterable[Operand] = (), *, graph: Graph) -> Node:
+    """`call` whose draws follow from this `u32[2]` alone, and so are the same wherever it gets the same."""
+
 def cast(a: Operand, scalar_type: ScalarType) -> Node:
     """Converts each element."""
 
@@ -142,11 +151,17 @@ def celu(a: Operand, alpha: float = 1.0) -> Node:
 def check_overflow(first: Operand, rest: Iterable[Operand] = (), *, graph: Graph) -> Node:
     """`call`, but the run fails if integer arithmetic in the subgraph wraps. `ir.with_overflow_checks` adds these."""
 
+def cholesky(a: Operand) -> Node:
+    """The lower triangular `l` with `l @ l.H == (a + a.H) / 2`. Unless that is positive definite, the run fails."""
+
 def clip(a: Operand, low: Operand, high: Operand) -> Node:
     """`minimum(maximum(a, low), high)`."""
 
 def clip_2k(a: Operand, k: int) -> Node:
     """Clamps signed words to the range from 0 to 2^k, both included."""
+
+def complex(real: Operand, imag: Operand) -> Node:
+    """`c64` from two `f32`, or `c128` from two `f64`."""
 
 def compress(a: Operand, mask: Operand, axis: int = 0, size: int | str | Any | None = None) -> Node:
     """`a[mask]`: the mask's axes, which are those of `a` from `axis` on, become one axis of the places of its 1s."""
@@ -156,6 +171,9 @@ def concatenate(nodes: Iterable[Operand], axis: int = 0) -> Node:
 
 def cond(condition: Operand, if_true: Body, if_false: Body, *operands: Operand) -> Node:
     """Runs one of two subgraphs, which give the same type, on the operands. The other has no effect."""
+
+def conj(a: Operand) -> Node:
+    """The complex conjugate. Other numbers stay as they are."""
 
 def constant(output_type: Any, value: Any = ...) -> Node:
     """A fixed value of any type."""
@@ -188,6 +206,9 @@ def cuckoo_hash(rows: Operand, matrices: Operand) -> Node:
 def cuckoo_to_permutation(table: Operand) -> Node:
     """Fills the empty slots of cuckoo tables with the unused numbers, in random order, which makes permutations."""
 
+def cum_prod(a: Operand, axis: int) -> Node:
+    """Inclusive prefix products along an axis, up to 64 bits."""
+
 def cum_sum(a: Operand, axis: int) -> Node:
     """Inclusive prefix sums along an axis."""
 
@@ -200,6 +221,9 @@ def dequantize(a: Operand, scale: Operand, zero_point: Operand = None) -> Node:
 def determinant(a: Operand) -> Node:
     """The determinant of each square matrix of floats in the last two axes."""
 
+def digamma(a: Operand) -> Node:
+    """The derivative of `lgamma`. It is -inf at 0, and NaN at its other poles."""
+
 def divide(a: Operand, b: Operand) -> Node:
     """`a / b`. Integers round toward zero, so -7 / 2 is -3. An integer divisor of 0 fails the run."""
 
@@ -208,6 +232,9 @@ def dot(a: Operand, b: Operand) -> Node:
 
 def dropout(a: Operand, rate: float = 0.5, training: bool = False, shared_axes: Iterable[int] | int = (), self_normalizing: bool = False) -> Node:
     """In training, zeroes each element with probability `rate`, and scales the rest to keep the mean. Otherwise `a`."""
+
+def eigh(a: Operand) -> Node:
+    """The ascending eigenvalues of `(a + a.H) / 2`, and its eigenvectors as columns, each of either sign."""
 
 def einsum(equation: str, *operands: Operand) -> Node:
     """`numpy.einsum`, as in `einsum("bij,bjk->bik", a, b)`. Integers wrap, and on bits a sum is a parity."""
@@ -221,11 +248,21 @@ def equal(a: Operand, b: Operand) -> Node:
 def erf(a: Operand) -> Node:
     """The error function."""
 
+def erfc(a: Operand) -> Node:
+    """`1 - erf(a)`, accurate for large `a`."""
+
+def erfinv(a: Operand) -> Node:
+    """The inverse of `erf`."""
+
 def exp(a: Operand) -> Node:
     """`e ** a`."""
 
 def expm1(a: Operand) -> Node:
     """`exp(a) - 1`, accurate near 0."""
+
+def fft(a: Operand, kind: Literal['fft', 'ifft', 'rfft', 'irfft'] = 'fft', n: int | str | Any | None = None) -> Node:
+    """NumPy's function of this name, along the last axis. "rfft" takes `f32` or `f64`, and the others complex
+    numbers."""
 
 def fixed_multiply(a: Operand, b: Operand, fractional_bits: int, debug: bool = False) -> Node:
     """`a * b / 2^fractional_bits` on `i64`."""
@@ -294,6 +331,18 @@ def hard_swish(a: Operand) -> Node:
 def hard_tanh(a: Operand, low: float = -1.0, high: float = 1.0) -> Node:
     """`a` clipped to the limits, with a gradient of 0 at them."""
 
+def hypot(a: Operand, b: Operand) -> Node:
+    """`sqrt(a * a + b * b)`, safe from overflow."""
+
+def igamma(a: Operand, b: Operand) -> Node:
+    """The regularised lower incomplete gamma function of shape `a`, at `b`."""
+
+def igammac(a: Operand, b: Operand) -> Node:
+    """`1 - igamma(a, b)`, accurate near 0."""
+
+def imag_part(a: Operand) -> Node:
+    """The imaginary part of complex numbers."""
+
 def input(input_type: Type | ScalarType, name: str | None = None) -> Node:
     """The next argument of the graph."""
 
@@ -305,6 +354,9 @@ def integer_conv(a: Operand, weight: Operand, a_zero: Operand = None, weight_zer
 
 def integer_matmul(a: Operand, b: Operand, a_zero: Operand = None, b_zero: Operand = None) -> Node:
     """`(a - a_zero) @ (b - b_zero)` of quantised integers, whose types may differ. It is taken in `i32`, and wraps."""
+
+def inverse(a: Operand) -> Node:
+    """The inverse of a square matrix, by `solve`."""
 
 def inverse_permutation(p: Operand) -> Node:
     """The permutation with `result[p[i]] = i`."""
@@ -339,6 +391,9 @@ def less(a: Operand, b: Operand) -> Node:
 def less_equal(a: Operand, b: Operand) -> Node:
     """`a <= b`."""
 
+def lgamma(a: Operand) -> Node:
+    """The logarithm of the gamma function's magnitude."""
+
 def linear(a: Operand, weight: Operand, bias: Operand = None) -> Node:
     """`a @ weight.T + bias` on the last axis, with a weight `[out, in]`."""
 
@@ -354,6 +409,9 @@ def log_sigmoid(a: Operand) -> Node:
 def log_softmax(a: Operand, axis: int = -1) -> Node:
     """`log(softmax(a))`, safe from overflow and underflow."""
 
+def logaddexp(a: Operand, b: Operand) -> Node:
+    """`log(exp(a) + exp(b))`, safe from overflow."""
+
 def logsumexp(a: Operand, axes: Iterable[int] | int | None = None, keepdims: bool = False) -> Node:
     """`log(sum(exp(a)))`, safe from overflow."""
 
@@ -367,8 +425,11 @@ def lstm(a: Operand, weight_ih: Operand, weight_hh: Operand, bias_ih: Operand = 
     """One layer of PyTorch's `LSTM`, as `(outputs, (hidden, cell))`. It shares its operands and attributes with
     `rnn`."""
 
+def lu(a: Operand) -> Node:
+    """LAPACK's `(factors, pivots)`: one matrix holds the upper triangle, and the lower without its diagonal of 1s."""
+
 def map(graph: Body, input: Operand, *invariants: Operand) -> Node:
-    """The vector of `graph(element, *invariants)`, computed for many elements at once. The body has no effects."""
+    """The vector of `graph(element, *invariants)`, computed for many elements at once."""
 
 def masked_set(a: Operand, mask: Operand, values: Operand, axis: int = 0) -> Node:
     """A copy of `a` after NumPy's `a[mask] = values`. Values that do not broadcast to `a[mask]` fail the run."""
@@ -415,6 +476,9 @@ def name_size(a: Operand, axis: int, size: int | str | Any | None = None) -> Nod
 def named_tuple_get(tuple: Operand, key: str) -> Node:
     """A member of a named tuple, by name."""
 
+def ndtri(a: Operand) -> Node:
+    """The standard normal distribution's quantile."""
+
 def negative(a: Operand) -> Node:
     """`-a`; a bit is its own negative."""
 
@@ -432,6 +496,9 @@ def nop(a: Operand) -> Node:
 
 def not_equal(a: Operand, b: Operand) -> Node:
     """`a != b`."""
+
+def one_hot(indices: Operand, n: int | str | Any | None, scalar_type: ScalarType = f32) -> Node:
+    """A new last axis of `n`, with 1 at the index and 0 elsewhere. One out of range, or negative, fails the run."""
 
 def ones(t: AnyType) -> Node:
     """A value of any type with 1 in every element."""
@@ -451,6 +518,9 @@ def permutation_from_prf(key: Operand, iv: int, n: int) -> Node:
 def permute_axes(a: Operand, axes: Iterable[int]) -> Node:
     """`numpy.transpose`: axis `i` of the result is axis `axes[i]` of the operand."""
 
+def polygamma(a: Operand, n: int) -> Node:
+    """The `n`-th derivative of `digamma`, for `n` from 1."""
+
 def power(a: Operand, b: Operand) -> Node:
     """`a ** b`, up to 64 bits. A negative integer exponent fails the run."""
 
@@ -469,6 +539,15 @@ def print(message: str, input: Operand) -> Node:
 def prod(a: Operand, axes: Iterable[int] | int | None = None, keepdims: bool = False) -> Node:
     """The product, and 1 for no elements."""
 
+def pull_back(cotangent: Operand, operands: Iterable[Operand] = (), *, graph: Graph, count: int) -> Node:
+    """For `graph(*operands) -> (value, aux)`, gives that pair and the cotangents of the first `count` operands."""
+
+def push_forward(tangents: Operand, operands: Iterable[Operand] = (), *, graph: Graph) -> Node:
+    """For `graph(*operands) -> (value, aux)`, gives that pair and the value's tangent."""
+
+def qr(a: Operand, complete: bool = False) -> Node:
+    """`(q, r)` with orthonormal columns and an upper triangle. With `complete`, `q` is square."""
+
 def quantize(a: Operand, scale: Operand, zero_point: Operand = None, *, scalar_type: ScalarType) -> Node:
     """`round(a / scale) + zero_point` as `i8`, `u8`, `i16`, `u16` or `i32`. The operands broadcast."""
 
@@ -477,6 +556,9 @@ def random(type: AnyType) -> Node:
 
 def random_bernoulli(p: Operand, shape: Sequence[int | str | Any | None] = ()) -> Node:
     """Bits that are 1 with probability `p`, which broadcasts with `shape`. A `p` outside 0 to 1 fails the run."""
+
+def random_categorical(logits: Operand, axis: int = -1) -> Node:
+    """An index along the axis, as `i32`, with the probabilities `softmax(logits)`. If those are NaN, it fails."""
 
 def random_normal(type: AnyType, mean: float = 0.0, stddev: float = 1.0) -> Node:
     """Floats from a normal distribution."""
@@ -490,13 +572,16 @@ def random_uniform(type: AnyType, low: float = 0.0, high: float = 1.0) -> Node:
 def ravel_index(indices: Operand, shape: Sequence[int | str | Any | None], scalar_type: ScalarType = i32) -> Node:
     """`numpy.ravel_multi_index` of the tuples along the last axis: their places in the flattened `shape`."""
 
+def real_part(a: Operand) -> Node:
+    """The real part of complex numbers."""
+
 def relu(a: Operand) -> Node:
     """`maximum(a, 0)`, with a gradient of 0 at 0. Takes integers too."""
 
 def repeat(a: Operand, n: Dim) -> Node:
     """A vector of `n` copies of the operand. `n` may be 0, or a named dimension."""
 
-def reshape(a: Operand, new_type: AnyType | Iterable[Dim]) -> Node:
+def reshape(a: Operand, new_type: AnyType | Iterable[Dim] | Dim, *dims: Dim) -> Node:
     """Reshapes each leaf row by row, and puts the leaves, taken depth first, in the new type's containers."""
 
 def resize(a: Operand, sizes: Sequence[int | str | Any | None] = (), scales: Sequence[float] = (), axes: Iterable[int] | int | None = None, mode: str = 'nearest', coordinates: Literal['half_pixel', 'half_pixel_symmetric', 'pytorch_half_pixel', 'align_corners', 'asymmetric', 'tf_half_pixel_for_nn'] | None = None, rounding: Literal['floor', 'ceil', 'round_prefer_floor', 'round_prefer_ceil'] = 'floor', antialias: bool = False, exclude_outside: bool = False, cubic_coefficient: float = -0.75, region: Sequence[Sequence[float]] = (), fill: float = 0.0) -> Node:
@@ -520,6 +605,9 @@ def scatter(a: Operand, indices: Operand, updates: Operand, axis: int = 0, combi
 
 def scatter_nd(a: Operand, indices: Operand, updates: Operand, combine: Literal['set', 'add', 'multiply', 'max', 'min', 'mean'] = 'set') -> Node:
     """A copy of `a` with the updates combined into the places that `gather_nd(a, indices)` reads."""
+
+def search_sorted(sorted: Operand, values: Operand, right: bool = False) -> Node:
+    """For each value, as `i32`, how many elements of an ascending vector are less, or with `right` not greater."""
 
 def segment_cumsum(a: Operand, continues: Operand, first: Operand) -> Node:
     """Prefix sums that restart: `result[0] = first` and `result[i + 1] = a[i] + continues[i] * result[i]`."""
@@ -567,7 +655,7 @@ def sigmoid(a: Operand) -> Node:
     """`1 / (1 + exp(-a))`, safe from overflow."""
 
 def sign(a: Operand) -> Node:
-    """-1, 0 or 1. NaN propagates."""
+    """-1, 0 or 1, and `a / abs(a)` for a complex number. NaN propagates."""
 
 def silu(a: Operand) -> Node:
     """`a * sigmoid(a)`, also called swish."""
@@ -578,6 +666,9 @@ def sin(a: Operand) -> Node:
 def sinh(a: Operand) -> Node:
     """The hyperbolic sine."""
 
+def slogdet(a: Operand) -> Node:
+    """The determinant's sign, and the logarithm of its magnitude. A singular matrix gives 0 and -inf."""
+
 def softmax(a: Operand, axis: int = -1) -> Node:
     """`exp(a)` scaled to sum to 1 along an axis, safe from overflow."""
 
@@ -586,6 +677,9 @@ def softplus(a: Operand, beta: float = 1.0, threshold: float | None = None) -> N
 
 def softsign(a: Operand) -> Node:
     """`a / (1 + abs(a))`."""
+
+def solve(a: Operand, b: Operand) -> Node:
+    """The `x` of `a @ x == b`, for a matrix `b`. Batch axes broadcast. A pivot of exactly 0 fails the run."""
 
 def sort(a: Operand, key: str) -> Node:
     """Sorts the rows of a table, stably, by a key column `bit[n, b]`."""
@@ -608,8 +702,11 @@ def stop_gradient(a: Operand) -> Node:
 def subtract(a: Operand, b: Operand) -> Node:
     """`a - b`; XOR on bits."""
 
-def sum(a: Operand, axes: Iterable[int] | int | None = None, *, keepdims: bool = False) -> Node:
+def sum(a: Operand, axes: Iterable[int] | int | None = None, *, keepdims: bool = False, axis: Iterable[int] | int | None = None) -> Node:
     """The sum: the parity for bits, and 0 for no elements."""
+
+def svd(a: Operand, full_matrices: bool = False) -> Node:
+    """`(u, s, vh)` with `u * s @ vh == a` and `s` descending. Each pair of singular vectors has either sign."""
 
 def take_along_axis(a: Operand, indices: Operand, axis: int) -> Node:
     """`numpy.take_along_axis`: one index for each element of the result. The other axes broadcast."""
@@ -632,6 +729,9 @@ def to_size(count: Operand, size: int | str | Any | None = None) -> Node:
 def top_indices(a: Operand, k: Any, largest: bool = True) -> Node:
     """The positions, as `i32`, of the `k` largest or smallest elements along the last axis, best first."""
 
+def triangular_solve(a: Operand, b: Operand, lower: bool = True) -> Node:
+    """`solve` that reads only the lower triangle of `a`, or else the upper. A 0 on the diagonal fails the run."""
+
 def truncate(a: Operand, scale: int) -> Node:
     """Divides integers by a positive constant, toward zero: -7 by 2 is -3. `scale` need not fit their type."""
 
@@ -644,6 +744,9 @@ def unique(a: Operand, axis: int | None = None, sorted: bool = True, size: int |
 
 def unique_all(a: Operand, axis: int | None = None, sorted: bool = True, scalar_type: ScalarType = i32, size: int | str | Any | None = None) -> Node:
     """`unique` as the field `values`, with the `indices` where each first occurs, and their `counts`."""
+
+def unzip(a: Operand) -> Node:
+    """A tuple or a named tuple of vectors, from a vector of those."""
 
 def var(a: Operand, axes: Iterable[int] | int | None = None, keepdims: bool = False) -> Node:
     """The variance of floats, dividing by their number."""
@@ -696,6 +799,9 @@ def words_not_equal(a: Operand, b: Operand) -> Node:
 
 def zeros(t: AnyType) -> Node:
     """A value of any type with 0 in every element."""
+
+def zeta(a: Operand, b: Operand) -> Node:
+    """Hurwitz's zeta function: the sum of `(b + k) ** -a` over `k` from 0."""
 
 def zip(nodes: Iterable[Operand]) -> Node:
     """One vector of tuples, from one or more vectors of the same length."""

@@ -34,10 +34,19 @@ from ir.values import Array, Value, Wide, to_integers
 Meaning = Callable[..., Any]
 
 
-def unary(name: str, doc: str, kinds: Kinds, meaning: Meaning, *, gives_bits: bool = False, **options: Any) -> Op:
+def unary(
+    name: str,
+    doc: str,
+    kinds: Kinds,
+    meaning: Meaning,
+    *,
+    gives_bits: bool = False,
+    gives_real: bool = False,
+    **options: Any,
+) -> Op:
     def type_rule(a: ArrayType) -> Type:
         require_kind(a, kinds)
-        return a.with_scalar(bit) if gives_bits else a
+        return a.with_scalar(bit) if gives_bits else a.with_scalar(a.scalar.real) if gives_real else a
 
     op = primitive(name, doc=doc, elementwise=True, **options)(type_rule)
     op.rule("numpy")(lambda walk, a: compute(meaning, walk.scalar, a))
@@ -77,7 +86,7 @@ add = binary(
     np.add,
     on_bits=np.not_equal,
     commutative=True,
-    traits=Trait.LINEAR | Trait.HALF_SAFE | Trait.TAKES_EPSILON,
+    traits=Trait.LINEAR | Trait.HALF_SAFE | Trait.TAKES_EPSILON | Trait.COMPLEX,
 )
 subtract = binary(
     "Subtract",
@@ -85,9 +94,11 @@ subtract = binary(
     ANY,
     np.subtract,
     on_bits=np.not_equal,
-    traits=Trait.LINEAR | Trait.HALF_SAFE | Trait.TAKES_EPSILON,
+    traits=Trait.LINEAR | Trait.HALF_SAFE | Trait.TAKES_EPSILON | Trait.COMPLEX,
 )
-multiply = binary("Multiply", "`a * b`; AND on bits.", ANY, np.multiply, commutative=True, traits=Trait.HALF_SAFE)
+multiply = binary(
+    "Multiply", "`a * b`; AND on bits.", ANY, np.multiply, commutative=True, traits=Trait.HALF_SAFE | Trait.COMPLEX
+)
 maximum = binary(
     "Maximum",
     "The larger element. NaN propagates.",
@@ -104,12 +115,19 @@ negative = unary(
     "`-a`; a bit is its own negative.",
     ANY,
     lambda a: a if a.dtype == bool else -a,
-    traits=Trait.LINEAR | Trait.HALF_SAFE,
+    traits=Trait.LINEAR | Trait.HALF_SAFE | Trait.COMPLEX,
 )
 absolute = unary(
-    "Abs", "The magnitude. The least signed integer wraps to itself.", NUMBERS, np.abs, traits=Trait.HALF_SAFE
+    "Abs",
+    "The magnitude. The least signed integer wraps to itself.",
+    NUMBERS,
+    np.abs,
+    gives_real=True,
+    traits=Trait.HALF_SAFE | Trait.COMPLEX,
 )
-sign = unary("Sign", "-1, 0 or 1. NaN propagates.", NUMBERS, np.sign)
+sign = unary(
+    "Sign", "-1, 0 or 1, and `a / abs(a)` for a complex number. NaN propagates.", NUMBERS, np.sign, traits=Trait.COMPLEX
+)
 
 bitwise_and = binary("BitwiseAnd", "`a & b`.", EXACT, np.bitwise_and, commutative=True)
 bitwise_or = binary("BitwiseOr", "`a | b`.", EXACT, np.bitwise_or, commutative=True)
@@ -135,7 +153,7 @@ def _fails_unless_constant(holds: Callable[[Array], Array]) -> Callable[[Node], 
     """Gives the effects of an integer op that checks its second operand."""
 
     def effects(node: Node) -> Effect:
-        if node.scalar.is_float:
+        if node.scalar.is_inexact:
             return Effect.PURE
         known = constant_of(node.operands[1])
         known = to_integers(known) if isinstance(known, Wide) else known
@@ -145,7 +163,7 @@ def _fails_unless_constant(holds: Callable[[Array], Array]) -> Callable[[Node], 
 
 
 def check_divisor(walk: Walk, divisor: Value) -> None:
-    if not walk.scalar.is_float and 0 not in walk.shape:
+    if not walk.scalar.is_inexact and 0 not in walk.shape:
         nonzero = (divisor.low | divisor.high if isinstance(divisor, Wide) else divisor) != 0
         walk.check(nonzero, "integer division by zero")
 
@@ -156,7 +174,7 @@ def _division(name: str, doc: str, on_floats: Meaning, on_integers: Meaning, tra
     @op.rule("numpy")
     def _(walk: Walk, a: Value, b: Value) -> Value:
         check_divisor(walk, b)
-        return compute(on_floats if walk.scalar.is_float else on_integers, walk.scalar, a, b)
+        return compute(on_floats if walk.scalar.is_inexact else on_integers, walk.scalar, a, b)
 
     return op
 
@@ -171,7 +189,7 @@ divide = _division(
     f"`a / b`. Integers round toward zero, so -7 / 2 is -3. {_BY_ZERO}",
     np.divide,
     truncating_divide,
-    traits=Trait.HALF_SAFE,
+    traits=Trait.HALF_SAFE | Trait.COMPLEX,
 )
 floor_divide = _division("FloorDivide", f"`a // b`, rounded down. {_BY_ZERO}", np.floor_divide, np.floor_divide)
 modulo = _division("Modulo", f"`a % b`, with the sign of `b`. {_BY_ZERO}", np.remainder, np.remainder)
@@ -186,12 +204,12 @@ power = binary(
     np.power,
     max_bits=64,
     effects=_fails_unless_constant(lambda b: b >= 0),
-    traits=Trait.STEEP,
+    traits=Trait.STEEP | Trait.COMPLEX,
 )
 
 
 def check_exponent(walk: Walk, exponent: Array) -> None:
-    if not walk.scalar.is_float and 0 not in walk.shape:
+    if not walk.scalar.is_inexact and 0 not in walk.shape:
         walk.check(exponent >= 0, "the integer exponent {value} is negative; cast to a float first", exponent)
 
 
@@ -233,7 +251,7 @@ def _truncate(walk: Walk, a: Value, *, scale: int) -> Value:
     return compute(lambda x: truncating_divide(x, np.array([scale], x.dtype).reshape(())), scalar, a)
 
 
-@primitive("Square", elementwise=True, traits=Trait.NEVER_MEANS_TO_WRAP)
+@primitive("Square", elementwise=True, traits=Trait.NEVER_MEANS_TO_WRAP | Trait.COMPLEX)
 def square(a: ArrayType) -> Type:
     """`a * a`."""
     return a

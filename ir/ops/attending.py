@@ -26,11 +26,13 @@ def attention(
     *,
     scale: float | None = None,
     zero_masked: bool = False,
+    causal: bool = False,
 ) -> Type:
     """`softmax(query @ key.T * scale + bias) @ value` on the last two axes. The leading ones broadcast.
 
     `scale` is by default 1 over the root of the queries' length. A query whose softmax is undefined, as when `bias`
-    is -inf for every key, gives NaN, or 0 with `zero_masked`.
+    is -inf for every key, gives NaN, or 0 with `zero_masked`. With `causal`, query `i` sees the keys up to `i`; queries
+    that follow a cache need a `bias` instead.
     """
     require_kind(query, FLOATS)
     require_rank(value, 2)
@@ -45,7 +47,9 @@ def attention(
 
 @composite(attention)
 @in_f32
-def _attention(query: Node, key: Node, value: Node, *bias: Node, scale: float | None, zero_masked: bool) -> Node:
+def _attention(
+    query: Node, key: Node, value: Node, *bias: Node, scale: float | None, zero_masked: bool, causal: bool
+) -> Node:
     """XLA runs one unbroken chain from product to product tile by tile, without storing the scores.
 
     So the division comes last, and leading axes of size 1 go, since XLA would break the chain to drop them itself.
@@ -57,6 +61,9 @@ def _attention(query: Node, key: Node, value: Node, *bias: Node, scale: float | 
     scale = 1 / math.sqrt(size(query.shape[-1]) or 1) if scale is None else scale
     scores = gemm(query if scale == 1 else query * scale, key, transpose_b=True)
     scores = scores + bias[0] if bias else scores
+    if causal:
+        rows, columns = map(scores.graph.arange, scores.shape[-2:])
+        scores = (columns <= rows[:, None]).where(scores, -math.inf)
     if 0 in scores.shape:
         return (scores @ value).reshape(shape)
     weights = (scores - scores.stop_gradient().max([-1], True)).exp()

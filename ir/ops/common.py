@@ -24,9 +24,10 @@ _KIND_NAMES = {INTEGERS: "integers", FLOATS: "floats", NUMBERS: "integers or flo
 
 
 def require_kind(leaf: ArrayType, kinds: Kinds, *, max_bits: int = 128) -> None:
-    if leaf.scalar.kind not in kinds:
+    """A complex number counts as its parts do. Whether an op takes any is its trait."""
+    if leaf.scalar.real.kind not in kinds:
         raise GraphError(f"expected {_KIND_NAMES[kinds]}, got {leaf}; convert it with cast")
-    if leaf.scalar.bits > max_bits:
+    if leaf.widest > max_bits:
         raise GraphError(f"expected elements of at most {max_bits} bits, got {leaf}; convert it with cast")
 
 

@@ -41,6 +41,14 @@ def zip(*nodes: VectorType) -> Type:
     return VectorType(length, TupleType(tuple(vector.element for vector in nodes)))
 
 
+@primitive("Unzip", traits=Trait.FREE)
+def unzip(a: VectorType) -> Type:
+    """A tuple or a named tuple of vectors, from a vector of those."""
+    if not isinstance(a.element, TupleType):
+        raise GraphError(f"the elements must be tuples or named tuples, got {a.element}")
+    return TupleType(tuple(VectorType(a.length, each) for each in a.element.elements), a.element.names)
+
+
 @create_tuple.rule("any")
 @create_named_tuple.rule("any")
 @zip.rule("any")
@@ -66,7 +74,7 @@ tuple_get.rule("any")(lambda walk, members, *, index: members[index])
 named_tuple_get.rule("any")(lambda walk, members, *, key: members[walk.node.operands[0].tuple_type.position(key)])
 
 
-@primitive("CreateVector")
+@primitive("CreateVector", traits=Trait.COMPLEX)
 def create_vector(*elements: Type, element_type: Type) -> Type:
     """A vector of the operands, each of exactly the element type. There may be none."""
     for position, element in enumerate(elements):
@@ -80,7 +88,11 @@ def _create_vector(walk: Walk, *elements: Value, element_type: Type) -> Value:
     return map_arrays(lambda *arrays: walk.xp.stack(arrays), *elements) if elements else filled(walk.xp, walk.type)
 
 
-@primitive("VectorGet", effects=lambda node: fails_unless_in_range(node.operands[1], node.operands[0].type.length))
+@primitive(
+    "VectorGet",
+    effects=lambda node: fails_unless_in_range(node.operands[1], node.operands[0].type.length),
+    traits=Trait.COMPLEX,
+)
 def vector_get(vec: VectorType, index: Type) -> Type:
     """An element of a vector, by a scalar `u32` or `u64`. An index out of range fails the run."""
     if index not in (ArrayType((), u32), ArrayType((), u64)):
@@ -97,7 +109,7 @@ def _vector_get(walk: Walk, vec: Value, index: Array) -> Value:
     return map_arrays(lambda array: walk.take(array, index, 0), vec)
 
 
-@primitive("Repeat")
+@primitive("Repeat", traits=Trait.COMPLEX)
 def repeat(a: Type, *, n: Length) -> Type:
     """A vector of `n` copies of the operand. `n` may be 0, or a named dimension."""
     return VectorType(n, a)
@@ -131,6 +143,7 @@ def nop(a: Type) -> Type:
 
 @array_to_vector.rule("any")
 @vector_to_array.rule("any")
+@unzip.rule("any")
 @nop.rule("any")
 def _unchanged(walk: Walk, a: Value) -> Value:
     return a

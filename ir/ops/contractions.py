@@ -65,7 +65,9 @@ def _einsum_type(*operands: ArrayType, equation: str) -> Type:
     return ArrayType(tuple(dims[label] for label in wanted), common_scalar(*operands))
 
 
-einsum = register(_EquationFirst("Einsum", _einsum_type, traits=Trait.HALF_INSIDE | Trait.NEVER_MEANS_TO_WRAP))
+einsum = register(
+    _EquationFirst("Einsum", _einsum_type, traits=Trait.HALF_INSIDE | Trait.NEVER_MEANS_TO_WRAP | Trait.COMPLEX)
+)
 
 
 def _parse(equation: str, shapes: Sequence[Shape]) -> tuple[list[Labels], Labels]:

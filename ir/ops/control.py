@@ -99,20 +99,40 @@ def _iterate(
     return state, outputs
 
 
-@primitive("Map", subgraph_inputs=lambda types: [*types[0].members, *types[1:]])
+def _element_inputs(types: Sequence[Type]) -> list[Type]:
+    return [*types[0].members, *types[1:]]
+
+
+@primitive("Map", subgraph_inputs=_element_inputs)
 def map(input: VectorType, *invariants: Type, graph: Graph) -> Type:
-    """The vector of `graph(element, *invariants)`, computed for many elements at once. The body has no effects."""
+    """The vector of `graph(element, *invariants)`, computed for many elements at once.
+
+    Each element draws numbers of its own, and the first element to fail a check is reported. The body may not print.
+    """
     result = result_of(graph, [input.element, *invariants])
-    if graph.effects:
-        raise GraphError("the body checks, draws or prints, so its steps have an order; use iterate")
+    if graph.effects & (Effect.ORDERED | Effect.SIZES):
+        raise GraphError("the body prints or counts a size, so its steps have an order; use iterate")
     return VectorType(input.length, result)
+
+
+def _map_live(live: ArrayType, input: VectorType, *invariants: Type, graph: Graph) -> Type:
+    """`map` in which only the live elements can fail a check."""
+    return VectorType(input.length, graph.get_output_node().type)
+
+
+map_live = helpers.Helper("MapLive", _map_live, subgraph_inputs=lambda types: _element_inputs(types[1:]))
 
 
 @map.rule("numpy")
 def _map(walk: NumpyWalk, input: Value, *invariants: Value, graph: Graph) -> Value:
-    outputs = map_arrays(np.array, filled(np, walk.type))
-    for step in range(size(walk.node.vector_type.length)):
-        _store(outputs, step, walk.call(graph, [_element(input, step), *invariants]))
+    return _map_some(walk, np.ones(size(walk.node.vector_type.length), bool), input, *invariants, graph=graph)
+
+
+@map_live.rule("numpy")
+def _map_some(walk: NumpyWalk, live: Array, input: Value, *invariants: Value, graph: Graph) -> Value:
+    outputs, run_step = map_arrays(np.array, filled(np, walk.type)), walk.stepper(graph)
+    for step in np.flatnonzero(live).tolist():
+        _store(outputs, step, run_step(step, [_element(input, step), *invariants]))
     return outputs
 
 
@@ -188,7 +208,7 @@ def _print(walk: Walk, input: Value, *, message: str) -> Value:
     return input
 
 
-@primitive("Assert", effects=Effect.FAILS, function_name="assert_")
+@primitive("Assert", effects=Effect.FAILS, function_name="assert_", traits=Trait.COMPLEX)
 def assert_(condition: Bits, input: Type, *, message: str) -> Type:
     """The second operand. Fails the run if the condition, a scalar bit, is 0, even if nothing uses the result."""
     _require_scalar_bit(condition, "the condition")
@@ -206,7 +226,7 @@ pads_by(unchanged, assert_)
 pads_by(Refusal("it would print the padding"), print)
 
 
-def _body_inputs(p: Padder, graph: Graph, operands: Sequence[Padded]) -> list[Node]:
+def body_inputs(p: Padder, graph: Graph, operands: Sequence[Padded]) -> list[Node]:
     """Gives the last operands of a node with the capacities at which the padded subgraph takes them."""
     inputs = graph.inputs[len(graph.inputs) - len(operands) :]
     return [each.as_type(p.sizes.plain_type(node.type)).node for each, node in zip(operands, inputs, strict=True)]
@@ -216,21 +236,21 @@ def _body_inputs(p: Padder, graph: Graph, operands: Sequence[Padded]) -> list[No
 @keeps_apart
 def _padded_call(p: Padder, *arguments: Padded, graph: Graph) -> Node:
     body, sizes = p.subgraph(graph)
-    return p.apply(*_body_inputs(p, graph, arguments), *sizes, graph=body)
+    return p.apply(*body_inputs(p, graph, arguments), *sizes, graph=body)
 
 
 @cond.rule("padding")
 @keeps_apart
 def _padded_cond(p: Padder, condition: Padded, *operands: Padded, if_true: Graph, if_false: Graph) -> Node:
     (first, sizes), (second, _) = (p.subgraph(each, p.type) for each in (if_true, if_false))
-    return p.apply(condition, *_body_inputs(p, if_true, operands), *sizes, if_true=first, if_false=second)
+    return p.apply(condition, *body_inputs(p, if_true, operands), *sizes, if_true=first, if_false=second)
 
 
 @while_loop.rule("padding")
 @keeps_apart
 def _padded_while_loop(p: Padder, *operands: Padded, condition: Graph, body: Graph, max_steps: int | None) -> Node:
     (test, sizes), (step, _) = p.subgraph(condition), p.subgraph(body, body.inputs[0].type)
-    return p.apply(*_body_inputs(p, body, operands), *sizes, condition=test, body=step)
+    return p.apply(*body_inputs(p, body, operands), *sizes, condition=test, body=step)
 
 
 def _rows(p: Padder, vector: Padded, element: Node) -> tuple[Node, Any]:
@@ -245,7 +265,7 @@ def _padded_iterate(p: Padder, state: Padded, input: Padded, *invariants: Padded
     """A padded step does not run."""
     body, sizes = p.subgraph(graph, TupleType((graph.inputs[0].type, graph.get_output_node().type.members[1])))
     (rows, length), first = _rows(p, input, graph.inputs[1]), state.as_type(p.sizes.plain_type(graph.inputs[0].type))
-    others = [*_body_inputs(p, graph, invariants), *sizes]
+    others = [*body_inputs(p, graph, invariants), *sizes]
     if not isinstance(length, Formula):
         return p.apply(first, rows, *others, graph=body)
     rows = p.graph.zip([rows, p.sizes.below(length).array_to_vector()])
@@ -259,10 +279,15 @@ def _padded_iterate(p: Padder, state: Padded, input: Padded, *invariants: Padded
 def _padded_map(p: Padder, input: Padded, *invariants: Padded, graph: Graph) -> Node:
     """The invariants get a cotangent from every element, so the padded ones are copies that get none."""
     body, sizes = p.subgraph(graph)
-    (rows, length), others = _rows(p, input, graph.inputs[0]), [*_body_inputs(p, graph, invariants), *sizes]
-    if not (p.is_differentiable and invariants and isinstance(length, Formula)):
+    (rows, length), others = _rows(p, input, graph.inputs[0]), [*body_inputs(p, graph, invariants), *sizes]
+    if not isinstance(length, Formula):
         return p.apply(rows, *others, graph=body)
-    p.sizes.assume(length - 1, "at least one element")
-    live = p.sizes.below(length)
-    rows = helpers.pick(rows, live.where(p.graph.arange(live.shape[0]), 0), axis=0)
-    return helpers.gate(p.apply(rows, *others, graph=body), live)
+    live, is_guarded = p.sizes.below(length), p.is_differentiable and invariants
+    if is_guarded:
+        p.sizes.assume(length - 1, "at least one element")
+        rows = helpers.pick(rows, live.where(p.graph.arange(live.shape[0]), 0), axis=0)
+    if Effect.FAILS in body.effects:
+        mapped = p.apply(live, rows, *others, op=map_live, graph=body)
+    else:
+        mapped = p.apply(rows, *others, graph=body)
+    return helpers.gate(mapped, live) if is_guarded else mapped

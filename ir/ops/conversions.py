@@ -17,13 +17,18 @@ from ir.types.dimensions import agree
 from ir.values import Array, Value, Wide, arrays_of, from_integers, to_integers
 
 
-@primitive("Cast", elementwise=True, traits=Trait.LINEAR)
+@primitive("Cast", elementwise=True, traits=Trait.LINEAR | Trait.COMPLEX)
 def cast(a: ArrayType, *, scalar_type: ScalarType) -> Type:
     """Converts each element.
 
     Integers wrap to a narrower type and round to the nearest float. Floats round toward zero to an integer,
-    stop at its type's limits, and give 0 for NaN. Anything but zero becomes the bit 1.
+    stop at its type's limits, and give 0 for NaN. Anything but zero becomes the bit 1. A complex number becomes only
+    another, or a bit.
     """
+    if a.scalar.is_complex and not (scalar_type.is_complex or scalar_type is bit):
+        raise GraphError(f"a cast to {scalar_type} would drop the imaginary part; take .real or abs first")
+    if a.scalar.is_wide and scalar_type.is_complex:
+        raise GraphError(f"cast {a.scalar} to {scalar_type.real} first")
     return a.with_scalar(scalar_type)
 
 
@@ -38,7 +43,7 @@ def _cast(walk: Walk, a: Value, *, scalar_type: ScalarType) -> Value:
         digits = ml_dtypes.finfo(scalar_type.dtype).nmant + 1
         rounded = np.vectorize(lambda n: _round_to_digits(n, digits), otypes=[np.float64])(to_integers(a))
         return rounded.astype(scalar_type.dtype)
-    if 128 in (source.bits, scalar_type.bits):
+    if source.is_wide or scalar_type.is_wide:
         return from_integers(to_integers(a), scalar_type)
     return np.asarray(widen(a)).astype(scalar_type.dtype)
 

@@ -102,19 +102,20 @@ def _gather_nd(a: Node, indices: Node, *, batch_dims: int) -> Node:
 Combine = Literal["set", "add", "multiply", "max", "min", "mean"]
 
 
-@primitive("ScatterND", effects=_effects, traits=Trait.NEVER_MEANS_TO_WRAP)
+@primitive("ScatterND", effects=_effects, traits=Trait.NEVER_MEANS_TO_WRAP | Trait.COMPLEX)
 def scatter_nd(a: ArrayType, indices: Indices, updates: ArrayType, *, combine: Combine = "set") -> Type:
     """A copy of `a` with the updates combined into the places that `gather_nd(a, indices)` reads.
 
     The updates broadcast to that result's shape. Of repeated tuples the last wins under "set", and all count otherwise.
-    "mean" counts the old element too, and rounds integers down. Bits and 128-bit integers take "set" and "add".
+    "mean" counts the old element too, and rounds integers down. Bits, 128-bit integers and complex numbers
+    take "set" and "add".
     """
     common_scalar(a, updates)
     wanted = gather_nd.type_rule(a, indices)
     assert isinstance(wanted, ArrayType)
     if not shapes_agree(broadcast(updates.shape, wanted.shape), wanted.shape):
         raise GraphError(f"the updates must broadcast to {wanted}, got {updates}")
-    if a.scalar.bits in (1, 128) and combine not in ("set", "add"):
+    if (a.scalar.bits in (1, 128) or a.scalar.is_complex) and combine not in ("set", "add"):
         raise GraphError(f"{a.scalar} combines only by 'set' or 'add', got {combine!r}")
     return a
 

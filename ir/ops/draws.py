@@ -11,13 +11,14 @@ import numpy as np
 
 from ir.core.node import Node
 from ir.core.registry.operation import Effect
-from ir.core.registry.signature import Dims, primitive
+from ir.core.registry.signature import Dims, composite, primitive
 from ir.errors import GraphError, UnsupportedError
 from ir.execution.walk import Walk
 from ir.ops.common import FLOATS, constant_of, require_kind, widen
+from ir.ops.reductions import argmax
 from ir.padding import helpers
 from ir.padding.padder import Padder
-from ir.padding.rules import keeps_apart, pads_by
+from ir.padding.rules import keeps_apart, pads_by, through_body
 from ir.padding.values import Padded
 from ir.types import ArrayType, ScalarType, Type, bit, f32, f64
 from ir.types.dimensions import broadcast
@@ -97,6 +98,23 @@ def _bernoulli(walk: Walk, p: Array, *, shape: Dims) -> Array:
     return _unit_interval(walk, walk.shape, f64 if p.dtype == np.float64 else f32) < p
 
 
+@primitive("RandomCategorical", effects=Effect.RANDOM | Effect.FAILS)
+def random_categorical(logits: ArrayType, *, axis: int = -1) -> Type:
+    """An index along the axis, as `i32`, with the probabilities `softmax(logits)`. If those are NaN, it fails."""
+    require_kind(logits, FLOATS)
+    return argmax.type_rule(logits, axis=axis)  # type: ignore[attr-defined]
+
+
+@composite(random_categorical)
+def _categorical(logits: Node, *, axis: int) -> Node:
+    """The largest logit after Gumbel noise."""
+    wide = logits.stop_gradient().astype(f64 if logits.scalar is f64 else f32)
+    peak = wide.max([axis], True)
+    wide = wide.graph.assert_("the logits hold NaN or inf, or are all -inf", peak.is_finite().all(), wide)
+    uniform = wide.graph.random_uniform(type=wide.type).maximum(float(np.finfo(wide.scalar.dtype).tiny))
+    return (wide - peak - (-uniform.log()).log()).argmax(axis)
+
+
 @keeps_apart
 def _padded_draw(p: Padder, *operands: Padded, **attrs: Any) -> Node:
     """A word follows from its place in the true array, so it is the same with any padding."""
@@ -109,3 +127,4 @@ def _padded_draw(p: Padder, *operands: Padded, **attrs: Any) -> Node:
 
 
 pads_by(_padded_draw, random_uniform, random_normal, random_bernoulli)
+pads_by(through_body, random_categorical)

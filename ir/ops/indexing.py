@@ -61,18 +61,18 @@ def _take_along_axis(walk: Walk, a: Value, indices: Array, *, axis: int) -> Valu
 Combine = Literal["set", "add", "multiply", "max", "min"]
 
 
-@primitive("Scatter", effects=_effects)
+@primitive("Scatter", effects=_effects, traits=Trait.COMPLEX)
 def scatter(a: ArrayType, indices: Indices, updates: ArrayType, *, axis: int = 0, combine: Combine = "set") -> Type:
     """A copy of `a` with the updates combined into the places that `gather(a, indices, axis)` reads.
 
     The updates broadcast to that result's shape. Of repeated indices the last wins under "set", and all
-    count otherwise. Bits and 128-bit integers take "set" and "add".
+    count otherwise. Bits, 128-bit integers and complex numbers take "set" and "add".
     """
     common_scalar(a, updates)
     wanted = gathered_type(a, indices, axis)
     if not shapes_agree(broadcast(updates.shape, wanted.shape), wanted.shape):
         raise GraphError(f"the updates must broadcast to {wanted}, got {updates}")
-    if a.scalar.bits in (1, 128) and combine not in ("set", "add"):
+    if (a.scalar.bits in (1, 128) or a.scalar.is_complex) and combine not in ("set", "add"):
         raise GraphError(f"{a.scalar} combines only by 'set' or 'add', got {combine!r}")
     return a
 

@@ -10,6 +10,7 @@ from ir.core.registry.traits import Trait
 from ir.errors import GraphError
 from ir.execution.walk import Walk
 from ir.ops.common import ANY, FLOATS, NUMBERS, require_kind, require_rank, widen
+from ir.ops.matrices import identity
 from ir.padding.padder import Padder
 from ir.padding.rules import by_rows, pads_by
 from ir.padding.values import Padded, last_in_order, lowest
@@ -77,7 +78,7 @@ def transformed(walk: Walk, a: Array, inverse: bool, dtype: Any) -> Array:
 fourier.rule("numpy")(lambda walk, a, *, inverse: transformed(walk, a, inverse, np.float64))
 
 
-@primitive("Determinant")
+@primitive("Determinant", traits=Trait.COMPLEX)
 def determinant(a: ArrayType) -> Type:
     """The determinant of each square matrix of floats in the last two axes."""
     require_kind(a, FLOATS)
@@ -101,5 +102,4 @@ def _padded_top_indices(p: Padder, a: Padded, *, k: Any, largest: bool) -> Node:
 
 @determinant.rule("padding")
 def _padded_determinant(p: Padder, a: Padded) -> Node:
-    steps = p.graph.arange(a.node.shape[-1])
-    return p.apply(a.filled(steps[:, None].equal(steps).cast(a.scalar)))
+    return p.apply(a.filled(identity(a.node)))

@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 from ir.core.registry.signature import primitive
+from ir.core.registry.traits import Trait
 from ir.errors import GraphError, brief
 from ir.padding.rules import pads_by, unchanged
 from ir.types import Type, as_items
@@ -18,7 +19,7 @@ def _as_mesh_axes(given: Any) -> MeshAxes:
     return tuple(given)
 
 
-@primitive("WithSharding")
+@primitive("WithSharding", traits=Trait.COMPLEX)
 def with_sharding(a: Type, *, axes: tuple[Annotated[MeshAxes, _as_mesh_axes], ...]) -> Type:
     """The operand. Under `mesh=`, the leading axes of its arrays are divided among these mesh axes, or not for None."""
     for leaf in a.leaves():

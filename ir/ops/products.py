@@ -21,7 +21,7 @@ def _contract(a: ArrayType, b: ArrayType) -> None:
     merge([a.shape[-1], b.shape[-2 if b.rank > 1 else 0]], "inner sizes")
 
 
-@primitive("Matmul", traits=Trait.PRODUCT | Trait.OWN_KERNEL)
+@primitive("Matmul", traits=Trait.PRODUCT | Trait.OWN_KERNEL | Trait.COMPLEX)
 def matmul(a: ArrayType, b: ArrayType) -> Type:
     """`numpy.matmul`: batch axes broadcast, and an operand of rank 1 counts as a row or a column."""
     require_rank(a, 1)
@@ -42,7 +42,7 @@ def _matmul(walk: Walk, a: Value, b: Value) -> Value:
     return np.asarray(np.matmul(widen(a), widen(b)), scalar.dtype)
 
 
-@primitive("Dot", traits=Trait.PRODUCT | Trait.NEVER_MEANS_TO_WRAP)
+@primitive("Dot", traits=Trait.PRODUCT | Trait.NEVER_MEANS_TO_WRAP | Trait.COMPLEX)
 def dot(a: ArrayType, b: ArrayType) -> Type:
     """`numpy.dot`: contracts the last axis of `a` with the second-to-last of `b`. A scalar just multiplies."""
     if not a.shape or not b.shape:
@@ -62,7 +62,7 @@ def _dot(a: Node, b: Node) -> Node:
     return (a @ matrix).reshape([*a.shape[:-1], *batch, columns])
 
 
-@primitive("Gemm", traits=Trait.PRODUCT | Trait.NEVER_MEANS_TO_WRAP | Trait.OWN_KERNEL)
+@primitive("Gemm", traits=Trait.PRODUCT | Trait.NEVER_MEANS_TO_WRAP | Trait.OWN_KERNEL | Trait.COMPLEX)
 def gemm(a: ArrayType, b: ArrayType, *, transpose_a: bool = False, transpose_b: bool = False) -> Type:
     """`matmul` of operands of rank 2 or more, after swapping the last two axes of each whose flag is set."""
     require_rank(a, 2)
@@ -85,7 +85,7 @@ def _gemm(a: Node, b: Node, *, transpose_a: bool, transpose_b: bool) -> Node:
 
 def contracted(a: Padded, a_axis: int, b: Padded, b_axis: int) -> tuple[Padded, Padded]:
     """Gives the factors of a sum over these axes. Among floats, 0 times garbage may be NaN, so both need zeros."""
-    return a.filled(0, [a_axis]), b.filled(0, [b_axis]) if a.scalar.is_float else b
+    return a.filled(0, [a_axis]), b.filled(0, [b_axis]) if a.scalar.is_inexact else b
 
 
 @matmul.rule("padding")

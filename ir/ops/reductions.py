@@ -11,7 +11,7 @@ from ir.core.registry.signature import Bits, Ints, composite, primitive
 from ir.core.registry.traits import Trait
 from ir.errors import GraphError
 from ir.execution.walk import Walk
-from ir.ops.common import ANY, FLOATS, Kinds, require_kind, widen
+from ir.ops.common import ANY, FLOATS, NUMBERS, Kinds, require_kind, widen
 from ir.padding.padder import Padder
 from ir.padding.rules import PaddingRule, keeps_apart, pads_by
 from ir.padding.values import Padded, highest, lowest
@@ -53,15 +53,17 @@ def _reduction(name: str, doc: str, kinds: Kinds, ufunc: np.ufunc | None, **opti
 
 
 _TIES = "NaN propagates, tied elements share the gradient equally, and an empty axis is refused."
-sum = _reduction("Sum", "The sum: the parity for bits, and 0 for no elements.", ANY, np.add)
-prod = _reduction("Prod", "The product, and 1 for no elements.", ANY, np.multiply)
+sum = _reduction("Sum", "The sum: the parity for bits, and 0 for no elements.", ANY, np.add, traits=Trait.COMPLEX)
+prod = _reduction("Prod", "The product, and 1 for no elements.", ANY, np.multiply, traits=Trait.COMPLEX)
 max = _reduction(
     "ReduceMax", f"The largest element. {_TIES}", ANY, np.maximum, function_name="max", traits=Trait.EXTREME
 )
 min = _reduction(
     "ReduceMin", f"The smallest element. {_TIES}", ANY, np.minimum, function_name="min", traits=Trait.EXTREME
 )
-mean = _reduction("Mean", "The mean of floats, and NaN for no elements.", FLOATS, None, traits=Trait.MEAN)
+mean = _reduction(
+    "Mean", "The mean of floats, and NaN for no elements.", FLOATS, None, traits=Trait.MEAN | Trait.COMPLEX
+)
 var = _reduction("Var", "The variance of floats, dividing by their number.", FLOATS, None)
 logsumexp = _reduction("Logsumexp", "`log(sum(exp(a)))`, safe from overflow.", FLOATS, None)
 
@@ -83,7 +85,7 @@ def in_f32(build: Callable[..., Node]) -> Callable[..., Node]:
 def _mean(a: Node, *, axes: Ints | None, keepdims: bool) -> Node:
     terms = product(a.shape[axis] for axis in normalize_axes(axes, len(a.shape)))
     if not isinstance(terms, int):  # Which no constant can hold.
-        return sum(a, axes, keepdims) / a.graph.from_size(terms, a.scalar)
+        return sum(a, axes, keepdims) / a.graph.from_size(terms, a.scalar.real).astype(a.scalar)
     return sum(a, axes, keepdims) / float(terms)
 
 
@@ -174,7 +176,7 @@ argmax = _position("Argmax", "largest", np.argmax)
 argmin = _position("Argmin", "smallest", np.argmin)
 
 
-@primitive("CumSum")
+@primitive("CumSum", traits=Trait.COMPLEX)
 def cum_sum(a: ArrayType, *, axis: int) -> Type:
     """Inclusive prefix sums along an axis."""
     normalize_axis(axis, a.rank)
@@ -185,6 +187,17 @@ def cum_sum(a: ArrayType, *, axis: int) -> Type:
 def _cum_sum(walk: Walk, a: Value, *, axis: int) -> Value:
     combine = np.bitwise_xor if walk.scalar is bit else np.add
     return _fold(lambda x: combine.accumulate(x, axis, x.dtype), a, walk.scalar)
+
+
+@primitive("CumProd", traits=Trait.COMPLEX)
+def cum_prod(a: ArrayType, *, axis: int) -> Type:
+    """Inclusive prefix products along an axis, up to 64 bits."""
+    require_kind(a, NUMBERS, max_bits=64)
+    normalize_axis(axis, a.rank)
+    return a
+
+
+cum_prod.rule("numpy")(lambda walk, a, *, axis: _fold(lambda x: np.cumprod(x, axis, x.dtype), a, walk.scalar))
 
 
 def _filling(identity: Callable[[ScalarType], Any], needs_elements: bool = False) -> PaddingRule:
@@ -204,7 +217,7 @@ pads_by(keeps_apart(_filling(lambda _: 1)), prod, all)
 pads_by(keeps_apart(_filling(lowest, needs_elements=True)), max, argmax)
 pads_by(keeps_apart(_filling(highest, needs_elements=True)), min, argmin)
 pads_by(_filling(lowest), logsumexp, softmax, log_softmax)
-pads_by(_filling(lambda _: 0), cum_sum)
+pads_by(_filling(lambda _: 0), cum_sum, cum_prod)
 
 
 @mean.rule("padding")

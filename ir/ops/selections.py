@@ -10,6 +10,7 @@ from ir.core.node import Node
 from ir.core.registry.counting import counting
 from ir.core.registry.operation import Effect
 from ir.core.registry.signature import Bits, Indices, Length, composite, primitive
+from ir.core.registry.traits import Trait
 from ir.errors import GraphError, count
 from ir.ops.common import ANY, INTEGERS, common_scalar, require_kind
 from ir.ops.coordinates import place_type
@@ -38,7 +39,7 @@ to_size.count = lambda count: (count, ())
 to_size.finish = lambda _, count, *, size: count.graph.zeros(bit[size, 0])
 
 
-@counting("NameSize")
+@counting("NameSize", traits=Trait.COMPLEX)
 def name_size(a: ArrayType, *, axis: int, size: Length = None) -> Type:
     """The operand, with a name for an unknown dimension, such as one that came from data inside a branch."""
     axis = normalize_axis(axis, a.rank)
@@ -107,7 +108,7 @@ def _from_front(axis: int, a: Node) -> int:
     return axis + len(a.shape) if axis < 0 else axis
 
 
-@counting("Compress")
+@counting("Compress", traits=Trait.COMPLEX)
 def compress(a: ArrayType, mask: Bits, *, axis: int = 0, size: Length = None) -> Type:
     """`a[mask]`: the mask's axes, which are those of `a` from `axis` on, become one axis of the places of its 1s."""
     return a.with_shape(_masked_shape(a.shape, mask.shape, axis, size))
@@ -131,7 +132,7 @@ def _masked_set_effects(node: Node) -> Effect:
     return Effect.PURE if _row_count(a, mask, values, node.attrs["axis"]) == 1 else Effect.FAILS
 
 
-@primitive("MaskedSet", effects=_masked_set_effects)
+@primitive("MaskedSet", effects=_masked_set_effects, traits=Trait.COMPLEX)
 def masked_set(a: ArrayType, mask: Bits, values: ArrayType, *, axis: int = 0) -> Type:
     """A copy of `a` after NumPy's `a[mask] = values`. Values that do not broadcast to `a[mask]` fail the run.
 

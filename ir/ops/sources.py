@@ -6,6 +6,7 @@ import ml_dtypes
 
 from ir.core.node import Node
 from ir.core.registry.signature import Amount, Length, primitive
+from ir.core.registry.traits import Trait
 from ir.errors import GraphError
 from ir.execution.walk import Walk
 from ir.ops.common import NUMBERS, require_kind
@@ -15,19 +16,19 @@ from ir.types import ArrayType, ScalarType, Type, format_dim, i32, is_size
 from ir.values import TypedValue, Value, filled
 
 
-@primitive("Input")
+@primitive("Input", traits=Trait.COMPLEX)
 def input(*, type: Type) -> Type:
     """The next argument of the graph."""
     return type
 
 
-@primitive("Parameter")
+@primitive("Parameter", traits=Trait.COMPLEX)
 def parameter(*, value: TypedValue, trainable: bool = True) -> Type:
     """A named input of the root graph with a stored value. One that is not trainable is a buffer."""
     return value.type
 
 
-@primitive("Constant")
+@primitive("Constant", traits=Trait.COMPLEX)
 def constant(*, value: TypedValue) -> Type:
     """A fixed value of any type."""
     return value.type
@@ -39,13 +40,13 @@ def _stored(walk: Walk, *, value: TypedValue, trainable: bool = False) -> Value:
     return walk.constant(value)
 
 
-@primitive("Zeros")
+@primitive("Zeros", traits=Trait.COMPLEX)
 def zeros(*, type: Type) -> Type:
     """A value of any type with 0 in every element."""
     return type
 
 
-@primitive("Ones")
+@primitive("Ones", traits=Trait.COMPLEX)
 def ones(*, type: Type) -> Type:
     """A value of any type with 1 in every element."""
     return type

@@ -17,7 +17,7 @@ from typing import Any, Literal
 from ir.core.builder import AnyType, Body, JoinType, Operand
 from ir.core.graph import Graph
 from ir.core.node import Node
-from ir.types import Dim, ScalarType, Type, i32
+from ir.types import Dim, ScalarType, Type, f32, i32
 """
 _PLAIN = (int, float, bool, str, Graph, ScalarType)
 

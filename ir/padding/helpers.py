@@ -29,7 +29,7 @@ class Helper(Op):
         return {}
 
     def subgraph_attributes(self) -> list[str]:
-        return ["graph"] if self is step_if else []
+        return ["graph"] if "graph" in self._type_rule.__annotations__ else []
 
     def split_arguments(self, args: Sequence[Any], keywords: Attrs) -> tuple[list[Any], Attrs]:
         return list(args), keywords

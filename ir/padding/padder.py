@@ -255,7 +255,7 @@ class Padder:
         return result
 
     def subgraph(
-        self, graph: Graph, result: Type | None = None, composite: Node | None = None
+        self, graph: Graph, result: Type | None = None, composite: Node | None = None, is_differentiated: bool = False
     ) -> tuple[Graph, list[Node]]:
         """Pads a subgraph, and gives the sizes that it takes after its own inputs.
 
@@ -267,10 +267,12 @@ class Padder:
         used = names_used([self.node, *self.node.operands, *graph.get_nodes()])
         used |= {name for alias, name in outer.aliases.items() if alias in used}
         names = [name for name in outer.nodes if name in used]
-        key = graph, result, composite, tuple((name, outer.capacities[name]) for name in names), *outer.aliases.items()
+        shared = replace(outer.shared, is_differentiable=True) if is_differentiated else outer.shared
+        capacities = tuple((name, outer.capacities[name]) for name in names)
+        key = graph, result, composite, shared.is_differentiable, capacities, *outer.aliases.items()
         if key not in outer.shared.bodies:
             copy = Copy(graph)
-            sizes = Sizes(copy.graph, outer.capacities, outer.counted, outer.shared)
+            sizes = Sizes(copy.graph, outer.capacities, outer.counted, shared)
             sizes.aliases = dict(outer.aliases)
             with _building(copy.graph):
                 types = [sizes.plain_type(node.type) for node in graph.inputs]
@@ -313,7 +315,7 @@ def _with_sizes(given: Any, change: Callable[[Any], Any]) -> Any:
 
 def _cleared(a: Padded) -> Padded:
     """Puts zeros into the padding of floats, which does the same to their cotangents."""
-    if a.type.is_concrete or not any(leaf.scalar.is_float for leaf in a.type.leaves()):
+    if a.type.is_concrete or not any(leaf.scalar.is_inexact for leaf in a.type.leaves()):
         return a
     if isinstance(a.type, TupleType):
         members = [_cleared(each).node for each in a.members]

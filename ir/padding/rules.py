@@ -79,7 +79,7 @@ def elementwise(p: Padder, *operands: Padded, **attrs: Any) -> Node:
 
 def spread_safely(p: Padder, a: Padded) -> Node:
     """Keeps the cotangent of the result's padding from an operand that broadcasts into it."""
-    if not p.is_differentiable or not a.scalar.is_float or a.node.op == "Constant":
+    if not p.is_differentiable or not a.scalar.is_inexact or a.node.op == "Constant":
         return a.node
     spread = [axis for axis in range(-len(p.shape), 0) if axis < -a.rank or not isinstance(a.shape[axis], Formula)]
     live = p.sizes.live(p.shape, spread)

@@ -98,7 +98,7 @@ def _for_all_places(copy: Copy, write: Node, steps: list[Node]) -> tuple[Node, N
             continue
         source = copy[node.operands[0] if node.op == "Compress" else node]
         # What is computed for the other places may have an infinite slope, which must not reach a gradient.
-        is_varying = source.scalar.is_float and source.op != "Constant"
+        is_varying = source.scalar.is_inexact and source.op != "Constant"
         spread[node] = mask.where(source, source.stop_gradient()) if is_varying else source
     return mask, spread[write.operands[2]]
 

@@ -15,7 +15,7 @@ from ir.types import ScalarType, Type
 from ir.values import TypedValue, arrays_of
 from ir.values.host import store_value
 
-_NARROWER = {types.i64: types.i32, types.u64: types.u32, types.f64: types.f32}
+_NARROWER = {types.i64: types.i32, types.u64: types.u32, types.f64: types.f32, types.c128: types.c64}
 _SMALLEST = float(np.finfo(np.float32).smallest_normal)  # XLA reads anything below as 0.
 
 

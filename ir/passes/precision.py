@@ -96,7 +96,8 @@ class _Converter:
         return ranges[graph.get_output_node()]
 
     def _bodies(self, node: Node, given: list[_Range]) -> tuple[dict[str, Graph], _Range]:
-        given = given[1:] if node.op == "Cond" else given
+        if not node.definition.is_custom:  # A condition, a key or a cotangent does not enter the body.
+            given = given[len(given) - len(node.subgraphs[0].inputs) :]
         bodies = {}
         for name in node.definition.subgraph_attributes():
             body = node.attrs[name]
@@ -125,6 +126,8 @@ def _is_tolerant(node: Node) -> bool:
 
 def _runs_in_half(node: Node, widest: _Range, is_precise: bool, copy: "_Copy") -> bool:
     if not _is_wide_float(node.type) or not all(isinstance(operand.type, ArrayType) for operand in node.operands):
+        return False
+    if any(operand.type.has_complex for operand in node.operands):
         return False
     if node.has(Trait.PRODUCT):
         return widest <= _Range.WIDE

@@ -133,12 +133,13 @@ class Specializer:
         """Copies a node whose operands are specialised already."""
         operands = copy.operands(node)
         with at_node(node):
-            attrs, result = node.definition.check(copy.graph, operands, self._attrs(node, operands, bindings))
+            attrs, result = node.definition.check(copy.graph, operands, self.attributes(node, operands, bindings))
             if self._must_settle:
                 _require_settled(result, attrs)
         copy.add(node, operands=operands, attrs=attrs, type=result)
 
-    def _attrs(self, node: Node, operands: Sequence[Node], bindings: Mapping[str, Dim]) -> dict[str, Any]:
+    def attributes(self, node: Node, operands: Sequence[Node], bindings: Mapping[str, Dim]) -> dict[str, Any]:
+        """Gives those of a node for these operands, with its subgraphs specialised."""
         attrs = node.definition.bind_dimensions(node.attrs, bindings)
         for name in node.definition.subgraph_attributes() if node.definition.specializes_subgraphs else ():
             types = node.definition.subgraph_inputs([operand.type for operand in operands])

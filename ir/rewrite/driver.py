@@ -43,13 +43,24 @@ class Job:
     rewrites: list[Rewrite] = field(default_factory=list)
     table: GraphTable = field(default_factory=GraphTable)
     finished: dict[Graph, Graph] = field(default_factory=dict)
+    with_complex: set[Graph] = field(default_factory=set)
+
+
+def _for_types_of(graph: Graph, job: Job) -> Sequence[Pattern]:
+    """Our own patterns take all that is no float for an integer, so they leave graphs with complex numbers alone."""
+    own = any(node.type.has_complex for node in graph.get_nodes())
+    if not own and job.with_complex.isdisjoint(each for node in graph.get_nodes() for each in node.subgraphs):
+        return job.patterns
+    job.with_complex.add(graph)
+    return [each for each in job.patterns if not getattr(each.apply, "__module__", "").startswith("ir.rewrite.")]
 
 
 class Driver:
     def __init__(self, job: Job, original: Graph) -> None:
         self._job = job
         self._editor = Editor(original, job.finished)
-        self._editor.patterns, self._editor.fast_math = job.patterns, job.fast_math
+        self._patterns = _for_types_of(original, job)
+        self._editor.patterns, self._editor.fast_math = self._patterns, job.fast_math
         self._duplicates = Duplicates(self._editor)
         self._protected: set[Node] = set()
         for node, copy in zip(original.get_nodes(), self._editor.nodes(), strict=True):
@@ -77,7 +88,7 @@ class Driver:
 
     def _converges(self) -> bool:
         job, editor = self._job, self._editor
-        priorities = sorted({pattern.priority for pattern in job.patterns}) or [0]
+        priorities = sorted({pattern.priority for pattern in self._patterns}) or [0]
         limit = job.max_iter if job.max_iter > 0 else max(self.report.nodes_before, 10) * len(priorities)
         for node in editor.graph.parameter_nodes:
             if job.is_frozen(node) and node not in self._protected:
@@ -85,7 +96,7 @@ class Driver:
         if unused := editor.remove_unused(editor.nodes(), self._may_remove):
             self._record("remove_unused", None, None, ((), ()), unused)
         for priority in priorities:
-            self._active, self._by_op = [each for each in job.patterns if each.priority <= priority], {}
+            self._active, self._by_op = [each for each in self._patterns if each.priority <= priority], {}
             generation = editor.nodes()
             if priority != priorities[0]:
                 generation = [n for n in generation if any(p.priority == priority for p in self._patterns_for(n.op))]

@@ -8,11 +8,14 @@ operands, `(Add | Subtract)(x, y)` allows either op, and `axis=0` or `axis=name`
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from ir.core.node import Node
-from ir.errors import DefinitionError
+from ir.core.registry.op import Op
+from ir.core.registry.signature import SignatureOp
+from ir.errors import DefinitionError, count, suggest
 from ir.rewrite.index import Index
 
 Bindings = dict[str, Any]
@@ -71,6 +74,20 @@ class Form:
         own = [name for name in (self.name, self.rest, *self.bound_attrs.values()) if name]
         return own + [name for operand in self.operands for name in operand.names]
 
+    def faults(self, known: Mapping[str, Op]) -> Iterator[str]:
+        """Gives the reasons why it can never match, whatever the graph."""
+        for name in self.ops:
+            if name not in known:
+                yield f"at {name!r}, which is no op{suggest(name, known)}"
+            elif isinstance(op := known[name], SignatureOp):
+                least, most = op.operand_counts
+                if len(self.operands) > most or (len(self.operands) < least and self.rest is None):
+                    yield f"at {name} with {count(len(self.operands), 'operand')}; it takes ({op.signature()})"
+                for attribute in sorted({*self.required_attrs, *self.bound_attrs}.difference(op.attribute_names)):
+                    yield f"at {name}, which has no attribute {attribute!r}{suggest(attribute, op.attribute_names)}"
+        for operand in self.operands:
+            yield from operand.faults(known) if isinstance(operand, Form) else ()
+
     def admits(self, index: Index, node: Node, user: Node, misses: list[str]) -> bool:
         """A quick look at an operand, before any is matched in depth."""
         if node.op in self.ops:
@@ -98,6 +115,9 @@ class Form:
         return found
 
     def _bind_node(self, node: Node, match: Match, misses: list[str]) -> list[Match]:
+        for attribute in (*self.required_attrs, *self.bound_attrs):
+            if attribute not in node.attrs:
+                raise DefinitionError(f"{node.op} has no attribute {attribute!r}{suggest(attribute, node.attrs)}")
         for attribute, wanted in self.required_attrs.items():
             if node.attrs[attribute] != wanted:
                 misses.append(f"{attribute} of {node.op} is not {wanted!r}")

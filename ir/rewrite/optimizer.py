@@ -91,7 +91,7 @@ def _collector_paused() -> Iterator[None]:
 
 def _run(job: Job, graph: Graph) -> Graph:
     report, graphs = job.report, graph.reachable_graphs()
-    _warn_of_unknown_roots(job.patterns, graphs)
+    _warn_of_faults(job.patterns, graphs)
     report.patterns = {each.name: PatternReport() for each in job.patterns}
     for original in graphs:
         start = perf_counter()
@@ -109,13 +109,13 @@ def _run(job: Job, graph: Graph) -> Graph:
     return job.finished[graph]
 
 
-def _warn_of_unknown_roots(patterns: Iterable[Pattern], graphs: list[Graph]) -> None:
-    known = {op.name for op in all_ops()}
-    for each in patterns:
-        for root in each.roots:
-            if root not in known and not any(node.op == root for graph in graphs for node in graph.get_nodes()):
-                message = f"pattern {each.name!r} can never fire at {root!r}, which is no op{suggest(root, known)}"
-                warnings.warn(message, RuntimeWarning, stacklevel=4)
+def _warn_of_faults(patterns: Iterable[Pattern], graphs: list[Graph]) -> None:
+    known = {op.name: op for op in all_ops()}
+    if doubtful := [each for each in patterns if any(each.faults(known))]:
+        known |= {node.op: node.definition for graph in graphs for node in graph.get_nodes()}
+    for each in doubtful:
+        for fault in each.faults(known):
+            warnings.warn(f"pattern {each.name!r} can never fire {fault}", RuntimeWarning, stacklevel=4)
 
 
 def _protection(graph: Graph, given: Any) -> Callable[[Node], bool] | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -71,6 +71,12 @@ class Pattern:
             nodes = [node] if found is True else [found] if isinstance(found, Node) else list(found)
             yield Candidate([each for each in nodes if isinstance(each, Node)], partial(self.apply, index, *nodes))
 
+    def faults(self, known: Mapping[str, Op]) -> Iterator[str]:
+        """Gives the reasons why it can never fire, as far as they show without a graph."""
+        for root in self.roots:
+            if root not in known:
+                yield f"at {root!r}, which is no op{suggest(root, known)}"
+
     def __repr__(self) -> str:
         return f"<pattern {self.name}>"
 
@@ -86,6 +92,9 @@ class _DeclaredPattern(Pattern):
         for parameter in self._wanted:
             if parameter not in known:
                 raise DefinitionError(f"pattern {name!r}: {source!r} binds no {parameter!r}{suggest(parameter, known)}")
+
+    def faults(self, known: Mapping[str, Op]) -> Iterator[str]:
+        return self._form.faults(known)
 
     def candidates(self, index: Index, node: Node) -> Iterator[Candidate | NoMatch]:
         misses: list[str] = []

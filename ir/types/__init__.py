@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -49,7 +50,7 @@ class ScalarType:
     """The type of one element. `f32[2, 3]` is short for `array_type([2, 3], f32)`."""
 
     name: str
-    kind: Literal["bit", "unsigned", "signed", "float"]
+    kind: Literal["bit", "unsigned", "signed", "float", "complex"]
     bits: int
     dtype: np.dtype[Any]
     """How elements are stored. A 128-bit integer is two arrays of this dtype."""
@@ -68,6 +69,20 @@ class ScalarType:
     @property
     def is_float(self) -> bool:
         return self.kind == "float"
+
+    @property
+    def is_complex(self) -> bool:
+        return self.kind == "complex"
+
+    @property
+    def is_inexact(self) -> bool:
+        """Whether it is a float or complex, and so rounds and has derivatives."""
+        return self.kind in ("float", "complex")
+
+    @property
+    def real(self) -> ScalarType:
+        """The type of a complex number's parts. Any other type gives itself."""
+        return SCALAR_TYPES[f"f{self.bits // 2}"] if self.is_complex else self
 
     @property
     def is_integer(self) -> bool:
@@ -108,9 +123,15 @@ f16 = ScalarType("f16", "float", 16, np.dtype(np.float16))
 bf16 = ScalarType("bf16", "float", 16, np.dtype(ml_dtypes.bfloat16))
 f32 = ScalarType("f32", "float", 32, np.dtype(np.float32))
 f64 = ScalarType("f64", "float", 64, np.dtype(np.float64))
+c64 = ScalarType("c64", "complex", 64, np.dtype(np.complex64))
+c128 = ScalarType("c128", "complex", 128, np.dtype(np.complex128))
 
-SCALAR_TYPES = {s.name: s for s in (bit, u8, i8, u16, i16, u32, i32, u64, i64, u128, i128, f16, bf16, f32, f64)}
+COMPLEX_OF = {f32: c64, f64: c128}
+SCALAR_TYPES = {
+    s.name: s for s in (bit, u8, i8, u16, i16, u32, i32, u64, i64, u128, i128, f16, bf16, f32, f64, c64, c128)
+}
 SCALAR_OF_DTYPE = {s.dtype: s for s in SCALAR_TYPES.values() if not s.is_wide}
+REAL_OF_DTYPE = {dtype: s for dtype, s in SCALAR_OF_DTYPE.items() if not s.is_complex}
 
 
 @dataclass(frozen=True, repr=False)
@@ -142,8 +163,12 @@ class Type:
 
     @cached_property
     def widest(self) -> int:
-        """The width in bits of the widest scalar type inside."""
+        """The width in bits of the widest scalar type inside, or of a complex one's parts."""
         return max((member.widest for member in self.members), default=0)
+
+    @cached_property
+    def has_complex(self) -> bool:
+        return any(member.has_complex for member in self.members)
 
     @property
     def needs_x64(self) -> bool:
@@ -210,7 +235,11 @@ class ArrayType(Type):
 
     @cached_property
     def widest(self) -> int:
-        return self.scalar.bits
+        return self.scalar.real.bits
+
+    @property
+    def has_complex(self) -> bool:
+        return self.scalar.kind == "complex"
 
     def __repr__(self) -> str:
         return self.scalar.name + (format_shape(self.shape) if self.shape else "")
@@ -299,6 +328,18 @@ def as_scalar(scalar: Any) -> ScalarType:
     if not isinstance(scalar, ScalarType):
         raise GraphError(f"expected a scalar type such as ir.f32 or ir.i64, got {brief(scalar)}")
     return scalar
+
+
+def scalar_for(dtype: Any) -> ScalarType:
+    """Accepts NumPy's dtypes too. Python's `int`, `float` and `complex` have 32-bit parts, as its numbers do here."""
+    if isinstance(dtype, ScalarType):
+        return dtype
+    if isinstance(dtype, type) and dtype in (int, float, complex):
+        return {int: i32, float: f32, complex: c64}[dtype]
+    with contextlib.suppress(TypeError, ValueError, KeyError):
+        if dtype is not None:
+            return SCALAR_OF_DTYPE[np.dtype(dtype)]
+    return as_scalar(dtype)
 
 
 def as_type(given: Any) -> Type:

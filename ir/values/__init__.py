@@ -145,7 +145,12 @@ class TypedValue:
     @cached_property
     def fill(self) -> int | float | None:
         """The number that every element of a leaf is, bit for bit, if there is one."""
-        if isinstance(self.value, tuple) or not self.size or not isinstance(self.type, ArrayType):
+        if (
+            isinstance(self.value, tuple)
+            or not self.size
+            or not isinstance(self.type, ArrayType)
+            or self.type.has_complex
+        ):
             return None
         for array in arrays_of(self.value):
             words = array.reshape(-1).view(f"u{array.dtype.itemsize}")

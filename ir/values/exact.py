@@ -12,7 +12,7 @@ from ir.values.tables.missing import has_missing_values
 
 
 def as_array(given: Any, where: str) -> np.ndarray[Any, Any]:
-    """Bools, integers or floats. Integers that no dtype holds are Python's, in an array of objects."""
+    """Bools, integers, floats or complex numbers. Integers that no dtype holds are Python's, in an array of objects."""
     if has_missing_values(given):
         raise InputError(f"{where}: expected numbers, got data with missing values; fill them first")
     try:
@@ -23,12 +23,12 @@ def as_array(given: Any, where: str) -> np.ndarray[Any, Any]:
             items = np.asarray(given, object)
             if all(isinstance(item, int | np.integer) for item in items.flat):
                 return np.array([int(item) for item in items.flat], object).reshape(items.shape)
-            if all(isinstance(item, int | float | np.number) for item in items.flat):
+            if all(isinstance(item, int | float | np.integer | np.floating) for item in items.flat):
                 return items.astype(np.float64)
     except (ValueError, TypeError, OverflowError, GraphError):
         raise InputError(f"{where}: expected numbers in lists of equal length, got {brief(given)}") from None
     if array.dtype.kind not in "biuf" and array.dtype not in types.SCALAR_OF_DTYPE:
-        raise InputError(f"{where}: expected real numbers, got {brief(given)}")
+        raise InputError(f"{where}: expected numbers, got {brief(given)}")
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
@@ -36,7 +36,11 @@ def convert(array: np.ndarray[Any, Any], scalar: ScalarType, where: str) -> Valu
     if array.dtype == scalar.dtype and not scalar.is_wide:
         return array
     is_float = array.dtype.kind not in "biuO"
-    if scalar.is_float:
+    if array.dtype.kind == "c" and not scalar.is_complex:
+        raise InputError(f"{where}: expected real numbers for {scalar}, got complex ones; take their .real or abs")
+    if scalar.is_complex and not is_float:
+        return np.asarray(_to_float(array, False, scalar.real, where)).astype(scalar.dtype)
+    if scalar.is_inexact:
         return _to_float(array, is_float, scalar, where)
     if array.size == 0:
         return filled(np, ArrayType(array.shape, scalar))

@@ -3,6 +3,7 @@
 Nothing is converted that would change an integer, or read a float as one.
 """
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -75,7 +76,7 @@ def infer_type(given: Any, where: str = "the value") -> Type:
     if hasattr(first, "dtype") and array.dtype in types.SCALAR_OF_DTYPE:
         return ArrayType(array.shape, types.SCALAR_OF_DTYPE[array.dtype])
     if array.dtype.kind not in "iuO":
-        return ArrayType(array.shape, types.bit if array.dtype == bool else types.f32)
+        return ArrayType(array.shape, {"b": types.bit, "c": types.c64}.get(array.dtype.kind, types.f32))
     low, high = (int(array.min()), int(array.max())) if array.size else (0, 0)
     fitting = (s for s in (types.i32, types.i64, types.u64, types.i128) if s.min <= low and high <= s.max)
     return ArrayType(array.shape, next(fitting, types.u128))
@@ -97,7 +98,9 @@ def _read(given: Any, declared: Type, outer: Shape, where: str, xp: Any) -> Valu
     assert isinstance(declared, TupleType)
     if not isinstance(given, dict | tuple) and is_frame(given):
         given = read_frame(given, declared, where)
-    keys = _member_keys(given, declared, where)
+    if dataclasses.is_dataclass(given) and declared.names is not None:
+        given = {name: getattr(given, name) for name in declared.names if hasattr(given, name)}
+    keys = _member_keys(() if given is None and not declared.elements else given, declared, where)
     pairs = zip(keys, declared.elements, strict=True)
     return tuple(_read(given[key], member, outer, f"{where}[{key!r}]", xp) for key, member in pairs)
 
@@ -207,7 +210,9 @@ def _convert_traced(given: Array, scalar: ScalarType, where: str) -> Array:
     """A tracer's elements cannot be looked at, so its dtype alone must show that none changes."""
     source = types.SCALAR_OF_DTYPE.get(given.dtype)
     if source is not None and not scalar.is_wide:
-        if source.is_float or scalar.is_float:
+        if source.is_complex or scalar.is_complex:
+            safe = scalar.is_complex and source.is_inexact
+        elif source.is_float or scalar.is_float:
             safe = scalar.is_float and (source.is_float or source.bits < scalar.bits)
         else:
             safe = scalar.min <= source.min and source.max <= scalar.max

@@ -23,6 +23,8 @@ def typed_json(value: Value, of: Type) -> dict[str, Any]:
 
 def require_printable(of: Type) -> None:
     """Refuses a concrete type whose JSON, which takes far more memory than its arrays, is too large."""
+    if of.has_complex:
+        raise UnsupportedError(f"JSON has no complex numbers, so it cannot hold {brief(of)}; write it as .npy or .npz")
     if (values := _json_values(of)) > limits.json_values:
         excess = limits.exceeded("json_values", values, "values")
         raise UnsupportedError(f"as JSON, a value of {brief(of)} has {excess}, or write it as .npy or .npz")

@@ -86,7 +86,7 @@ class Artifact:
 
         Failing that it gives a padded one, whose graph takes any sizes.
         """
-        for module in self.modules:
+        for module in sorted(self.modules, key=lambda each: 0 not in dims_of(each.inputs)):  # The closer fit first.
             if module.padded:
                 continue
             bindings: dict[str, Dim] = {}

@@ -1,7 +1,8 @@
 """`lower.export`: lowering a graph for several platforms, none of which need be present."""
 
+import contextlib
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from jax import lax
 from ir.core.context import runnable_graph
 from ir.core.graph import Graph
 from ir.core.registry.operation import Effect
-from ir.errors import InputError, UnsupportedError, brief, suggest
+from ir.errors import Error, InputError, UnsupportedError, brief, suggest
 from ir.formats.models import Model, growths_of
 from ir.formats.storage import FilePath, as_path
 from ir.passes.masks import without_masked_reads
@@ -20,8 +21,9 @@ from ir.passes.precision import half_type
 from ir.passes.specialize import specialize_inputs
 from ir.rewrite.pattern import Pattern
 from ir.types import ScalarType, Type
+from ir.types.dimensions import dimension_names, substitute
 from lower.artifacts import contents, preparation
-from lower.artifacts.contents import Artifact, Parameter, Settings
+from lower.artifacts.contents import Artifact, Module, Parameter, Settings
 from lower.artifacts.masking import listed_buckets, masked_modules
 from lower.artifacts.modules import ModuleExporter
 from lower.artifacts.signatures import common_type, listed_inputs, listed_types, with_declared_names
@@ -34,6 +36,7 @@ DEFAULT_PLATFORMS = ("cpu", "cuda", "tpu")
 
 _Variant = tuple[Graph, list[Type]]
 """A graph, and the input types that one module is to take."""
+_MAX_EMPTY_MODULES = 4
 
 
 def export(
@@ -90,6 +93,7 @@ def export(
         modules = masked_modules(kept[0], listed, growths, exporter, options, gradient)
     else:
         modules = [exporter.module(*variant) for variant in variants]
+        modules += [module for variant in variants for module in _empty_modules(exporter, *variant)]
     if general is not None:
         modules = [replace(module, kept=lambda: general) for module in modules]
     _warn_of_prints(graphs[0])
@@ -111,6 +115,14 @@ def export(
         growths={} if listed is None else growths,
     )
     contents.write(artifact, path)
+
+
+def _empty_modules(exporter: ModuleExporter, graph: Graph, types: list[Type]) -> Iterator[Module]:
+    """A size of 0 is served by the kept graph. One with custom ops may not load, so it gets a module for each name."""
+    if any(node.definition.is_custom for node in preparation.nodes_of(graph)) and not exporter.constraints:
+        for name in dimension_names(types)[:_MAX_EMPTY_MODULES]:
+            with contextlib.suppress(Error):  # Then the graph takes no such size.
+                yield exporter.module(graph, [substitute(of, {name: 0}) for of in types])
 
 
 def _strings(given: Any, option: str) -> list[str]:

@@ -36,6 +36,7 @@ from lower.artifacts import archive, contents
 from lower.artifacts.contents import Artifact, Module, flatten, unflatten
 from lower.artifacts.modules import GUARDED_NAME, abstract_arrays
 from lower.artifacts.signatures import broken_constraint
+from lower.artifacts.transforms import marked
 from lower.calls.compiler import Compiled
 from lower.calls.dispatch import MAX_SIGNATURES
 from lower.calls.options import Options, find_device
@@ -275,7 +276,8 @@ class _Runner:
         self._require_platform()
         constants = dict(zip(map(id, self.constants), stored[len(parameters) :], strict=True))
         values = [*(parameters[name] for name in module.parameters), *(constants[id(c)] for c in module.constants)]
-        arrays, status = exported.call(flatten(values), key, *flatten(inputs))
+        arrays, status = exported.call(*marked((flatten(values), key, *flatten(inputs)), artifact.name))
+        arrays = marked(arrays, artifact.name)
         if module.has_checks and walk.lowering.checks is not None:
             if not walk.lowering.checks.adopt(artifact.messages):
                 raise UnsupportedError(f"the checks of {artifact.name} clash with others; load it with relower=True")

@@ -15,6 +15,7 @@ from ir.formats.storage import FilePath
 from ir.rewrite.pattern import Pattern
 from ir.types import ScalarType, Type
 from ir.values import Array, Value
+from lower.calls.composing import call_on_nodes, holds_node
 from lower.calls.dispatch import Dispatcher
 from lower.calls.options import Checks, Options, Precision
 
@@ -96,12 +97,22 @@ class Function:
         return self._dispatcher.outline.buffers
 
     def __call__(self, /, *inputs: Value, **named: Value) -> Value:
-        """Runs the model. `key=` is a seed or a JAX key for its random ops, and is fresh by default."""
+        """Runs the model. `key=` is a seed or a JAX key for its random ops, and is fresh by default.
+
+        Called on nodes, it adds the model to their graph, and takes `prefix=` and `parameters=` as a graph does.
+        """
+        if holds_node(inputs) or (named and holds_node(named.values())):
+            return self._on_nodes(inputs, named)
         return self._dispatcher.run(self.parameters, True, inputs, named)
 
     def apply(self, parameters: Mapping[str, Any], /, *inputs: Value, **named: Value) -> Value:
         """Runs the model with these values for all trainable parameters, and for any buffers among them."""
+        if holds_node(inputs) or (named and holds_node(named.values())):
+            return self._on_nodes(inputs, named | {"parameters": parameters})
         return self._dispatcher.run(parameters, False, inputs, named)
+
+    def _on_nodes(self, inputs: Sequence[Value], named: dict[str, Value]) -> Value:
+        return call_on_nodes(self._model(), self._current()[0].options.x32, inputs, named)
 
     def with_parameters(self, parameters: Mapping[str, Any]) -> Self:
         """Gives the same function with new stored values for some parameters or buffers."""

@@ -161,6 +161,8 @@ class Executable:
         result = build_value(self._program.graph.get_output_node().type, placeholder)
         inputs = jax.tree.structure((tuple(arguments), {}))
         outputs = jax.tree.structure((result, 0 if header["has_status"] else None))
+        if b"lapack_" in code:  # JAX 0.10 loads that library when it lowers a call of it, and without it XLA crashes.
+            jax.jit(jax.lax.linalg.cholesky).lower(jax.ShapeDtypeStruct((2, 2), "float32"))
         try:
             return serialize_executable.deserialize_and_load(code, inputs, outputs, place.device.client, [place.device])
         except Exception:  # XLA has its own tests of whether the code suits this machine, and pickle its own errors.

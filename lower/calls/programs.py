@@ -132,6 +132,8 @@ class Specialized:
 
 
 def first_wide_node(graph: Graph) -> Node | None:
-    """Finds a node whose value JAX would cut with x64 off."""
-    nodes = (node for each in graph.reachable_graphs()[::-1] for node in each.get_nodes())
-    return next((node for node in nodes if node.type.needs_x64), None)
+    """Finds a node whose value JAX would cut with x64 off. A buffer that nothing reads, such as a counter, is none."""
+    nodes = [node for each in graph.reachable_graphs()[::-1] for node in each.get_nodes()]
+    idle = {node for node in graph.parameter_nodes if not node.attrs["trainable"]} - {graph.get_output_node()}
+    idle.difference_update(operand for node in nodes for operand in node.operands)
+    return next((node for node in nodes if node.type.needs_x64 and node not in idle), None)

@@ -21,6 +21,8 @@ from lower.runtime import x64
 def call(walk: JaxWalk, function: Callable[[Sequence[Array]], list[Array]], operands: Sequence[Array]) -> list[Array]:
     """The results of the current node. After a failed check the function is not run, and they are zeros."""
     where, is_ordered = walk.where(), Effect.ORDERED in walk.node.effects
+    if any(of.has_complex for of in (walk.type, *walk.operand_types)):
+        raise UnsupportedError.at(walk.culprit, "a host callback takes no complex numbers; give the op a JAX kernel")
     # Only ordered nodes are sure to have a status threaded out of their subgraphs.
     checks = walk.lowering.checks if is_ordered else None
     packed, unpack = x64.for_callback(tuple(map(lax.stop_gradient, operands)))

@@ -151,7 +151,7 @@ class KernelOp(DefinedOp):
                 "its gradient", f"an array or None for each of {len(operands)} operands", brief(given)
             )
         gradients = [
-            jnp.asarray(g) if of.scalar.is_float and g is not None else None
+            jnp.asarray(g) if of.scalar.is_inexact and g is not None else None
             for g, of in zip(flat, call.types, strict=True)
         ]
         for position, (gradient, of) in enumerate(zip(gradients, call.types, strict=True)):

@@ -13,6 +13,7 @@ import numpy as np
 from jax.extend import core
 
 from ir.errors import DefinitionError
+from lower.kernels.reducing import has_options
 from lower.runtime import x64
 
 
@@ -43,14 +44,17 @@ class Witness:
 
 
 def _traced(function: Callable[..., Any], shapes: Any, has_x64: bool) -> list[Any]:
-    with jax.enable_x64(has_x64):
+    with jax.enable_x64(has_x64), has_options(False):  # Which a compiled function inside it reads.
         closed = jax.make_jaxpr(lambda *operands: function(*operands))(*shapes)  # A new function misses JAX's cache.
     return [*map(_digest, closed.consts), *_outline(closed.jaxpr)]
 
 
 def _outline(jaxpr: Any) -> Iterator[Any]:
     """The primitives and the numbers in them. Their other parameters depend on the caller's settings."""
+    checked = {id(atom) for equation in jaxpr.eqns if equation.primitive.name == "check" for atom in equation.invars}
     for equation in jaxpr.eqns:
+        if not checked.isdisjoint(map(id, equation.outvars)):  # `checkify` gives each trace of a check a new number.
+            continue
         yield equation.primitive.name, [item for item in jax.tree.leaves(equation.params) if isinstance(item, int)]
         yield from _literals(equation.invars)
         for inner in core.jaxprs_in_params(equation.params):

@@ -15,7 +15,7 @@ import numpy as np
 from ir.core.graph import Graph
 from ir.core.node import Node
 from ir.core.registry import table
-from ir.core.registry.operation import Attrs, attribute_key
+from ir.core.registry.operation import Attrs, Effect, attribute_key
 from ir.custom.op import CustomOp, require_free_name
 from ir.custom.padding import Padding, with_padding
 from ir.errors import DefinitionError, GraphError, UnsupportedError, brief, count
@@ -24,7 +24,10 @@ from ir.types import SCALAR_OF_DTYPE, ArrayType, TupleType, Type
 from ir.values import TypedValue, Value
 from ir.values.host import store_value, to_host
 from lower.custom import tracing
+from lower.custom.inner_checks import with_status
 from lower.custom.witness import Witness
+from lower.lowering.walk import JaxWalk
+from lower.runtime.status import CheckTable, collecting_table
 
 _SIGNATURES_KEPT = 256
 _OPERAND = ("operand",)
@@ -68,7 +71,13 @@ class WrappedOp(CustomOp):
     """Its operands are the first `held` of its own arrays, and then those that `arguments` has places for."""
 
     def __init__(self, name: str, held: tuple[Any, ...], prefix: str | None, layout: Any = None) -> None:
-        super().__init__(name, (inspect.isfunction(held[0]) and inspect.getdoc(held[0])) or "A JAX function.")
+        super().__init__(
+            name,
+            (inspect.isfunction(held[0]) and inspect.getdoc(held[0])) or "A JAX function.",
+            effects=self._effects_now,
+        )
+        self._checks = CheckTable()
+        """Those of the compiled functions that it calls. Checking a node's type fills this."""
         self._held, self._prefix = held, prefix
         self._layout = layout
         """The tree and the static leaves of arguments that no attribute can describe."""
@@ -81,6 +90,9 @@ class WrappedOp(CustomOp):
         self.rules.update(
             numpy=functools.partial(self._run, tracing.run), jax=functools.partial(self._run, tracing.trace)
         )
+
+    def _effects_now(self, node: Node) -> Effect:
+        return Effect.FAILS if self._checks.messages else Effect.PURE
 
     def _parameter_name(self, path: Sequence[Any]) -> str:
         has_one_holder = sum(any(map(_is_array, jax.tree.leaves(item))) for item in self._held) == 1
@@ -105,6 +117,10 @@ class WrappedOp(CustomOp):
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         operands: list[Any] = []
+        args, keywords = (
+            tuple(map(_with_own_classes, args)),
+            {name: _with_own_classes(x) for name, x in keywords.items()},
+        )
         op, arguments = self, _describe((args, keywords), operands)
         if arguments is None:
             op, operands = self._variant(args, keywords)
@@ -121,14 +137,11 @@ class WrappedOp(CustomOp):
             return tree.unflatten([node] if len(types) == 1 else list(node))
 
     def _held_nodes(self, graph: Graph) -> Iterator[Node]:
-        existing = {} if self._prefix is None else {node.name: node for node in graph.root.parameter_nodes}
         for name, stored in self._stored.items():
             if self._prefix is None:
                 yield graph.constant(stored)
-            elif name in existing and existing[name].attrs["value"] is stored:
-                yield existing[name]
             else:
-                yield graph.parameter(name, stored, trainable=next(stored.type.leaves()).scalar.is_float)
+                yield graph.parameter(name, stored, trainable=next(stored.type.leaves()).scalar.is_inexact)
 
     def _variant(self, args: Any, keywords: Any) -> tuple[WrappedOp, list[Any]]:
         """An unregistered op for arguments that a file could not describe, and their operands."""
@@ -169,7 +182,8 @@ class WrappedOp(CustomOp):
                 args, keywords = tree.unflatten([next(values) if leaf is _OPERAND else leaf for leaf in static])
             else:
                 args, keywords = (tuple(values), {}) if arguments is None else _rebuild(arguments, values)
-            result = fn(*bound, *args, **keywords)
+            with collecting_table(self._checks):
+                result = fn(*bound, *args, **keywords)
             self._require_fixed_keys(leaves, (fn, *bound))
             return result
 
@@ -190,13 +204,34 @@ class WrappedOp(CustomOp):
 
     def _run(self, engine: Callable[..., list[Any]], walk: Walk, /, *operands: Value, **attrs: Any) -> Value:
         types = walk.operand_types
-        arrays = engine(walk.where(), self._function(types, attrs), operands, types)
+        function, has_checks = self._function(types, attrs), Effect.FAILS in walk.node.effects
+        arrays = engine(walk.where(), with_status(function) if has_checks else function, operands, types)
+        if has_checks:
+            self._take_status(walk, arrays.pop())
         if (found := [tracing.type_of(array, self.name) for array in arrays]) != list(walk.type.leaves()):
             raise DefinitionError(
                 f"{walk.where()}: the function gave {walk.type} when the node was added, but now gives {found};"
                 " if jax_enable_x64 has changed since, build the graph again"
             )
         return arrays[0] if len(arrays) == 1 else tuple(arrays)
+
+    def _take_status(self, walk: Walk, status: jax.Array) -> None:
+        if not isinstance(walk, JaxWalk):
+            self._checks.raise_if_failed(status)
+        elif (table := walk.lowering.checks) is not None:
+            if not table.adopt(self._checks.messages):
+                raise UnsupportedError.at(walk.culprit, 'its checks clash with others; compile with checks="off"')
+            walk.lowering.has_checks = True
+            walk.add_status(status)
+
+
+def _with_own_classes(argument: Any) -> Any:
+    """A tuple node that was made from a named tuple, a list or a dataclass reaches the function as one."""
+    if isinstance(argument, Node):
+        return argument if argument.form is None else argument.unpack()
+    if type(argument) is dict:
+        return {name: _with_own_classes(member) for name, member in argument.items()}
+    return type(argument)(map(_with_own_classes, argument)) if type(argument) in (tuple, list) else argument
 
 
 def _is_array(leaf: Any) -> bool:

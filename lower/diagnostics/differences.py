@@ -30,8 +30,9 @@ def differs(a: Value, b: Value, tolerance: float) -> Array:
         return a != b
     if a.dtype.kind in "iu":
         return (np.maximum(a, b) - np.minimum(a, b)).view(f"u{a.itemsize}") > int(tolerance)
+    wide = np.complex128 if a.dtype.kind == "c" else np.float64
     with np.errstate(all="ignore"):
-        return ~np.isclose(a.astype(np.float64), b.astype(np.float64), 0, tolerance, equal_nan=True)
+        return ~np.isclose(a.astype(wide), b.astype(wide), 0, tolerance, equal_nan=True)
 
 
 def _paths(of: Type) -> Iterator[tuple[int | str | None, ...]]:

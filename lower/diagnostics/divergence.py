@@ -134,9 +134,11 @@ class _Search:
         masks = []
         for leaf, ours, theirs in zip(of.leaves(), leaves_of(actual), leaves_of(expected), strict=True):
             tolerance = self._tolerance or 0.0
-            if self._tolerance is None and leaf.scalar.is_float:
-                magnitudes = np.abs(np.asarray(theirs, np.float64))
-                tolerance = _RELATIVE[leaf.scalar.name] * max(1e-3, magnitudes[np.isfinite(magnitudes)].max(initial=0))
+            if self._tolerance is None and leaf.scalar.is_inexact:
+                magnitudes = np.asarray(np.abs(theirs), np.float64)
+                tolerance = _RELATIVE[leaf.scalar.real.name] * max(
+                    1e-3, magnitudes[np.isfinite(magnitudes)].max(initial=0)
+                )
             masks.append(differs(ours, theirs, tolerance))
         return first_place(of, actual, expected, masks)
 

@@ -39,6 +39,8 @@ class LeafError:
         if not self.is_float:
             self.changed += int(np.sum(to_integers(exact) != to_integers(rounded)))
             return
+        if exact.dtype.kind == "c":
+            exact, rounded = (np.stack([x.real, x.imag]) for x in map(np.asarray, (exact, rounded)))
         a, b = np.asarray(exact, np.float64), np.asarray(rounded, np.float64)
         finite = np.isfinite(a) & np.isfinite(b)
         self.changed += int(np.sum(~finite & (a != b) & ~(np.isnan(a) & np.isnan(b))))
@@ -52,7 +54,9 @@ def half_precision_errors(graph: ir.Graph, dtype: str, trials: Iterable[Sequence
     """Runs a concrete graph on XLA with and without `dtype`, with the same draws."""
     of = graph.get_output_node().type
     functions = compiler.compile(graph), compiler.compile(graph, dtype=dtype)
-    errors = [LeafError(place, leaf.scalar.is_float) for place, leaf in zip(leaf_places(of), of.leaves(), strict=True)]
+    errors = [
+        LeafError(place, leaf.scalar.is_inexact) for place, leaf in zip(leaf_places(of), of.leaves(), strict=True)
+    ]
     for trial, inputs in enumerate(trials):
         results = (leaves_of(from_host(run(*inputs, key=(seed + trial) % 2**64), of)) for run in functions)
         for error, exact, rounded in zip(errors, *results, strict=True):

@@ -22,6 +22,8 @@ def ordinary_inputs(types: Sequence[Type], trials: int, seed: int) -> Iterator[l
     generator = np.random.default_rng(seed % 2**64)
 
     def draw(leaf: ArrayType) -> Value:
+        if leaf.scalar.is_complex:
+            return draw(leaf.scalar.real[*leaf.shape, 2]).view(leaf.scalar.dtype)[..., 0]
         if leaf.scalar.is_float:
             return generator.standard_normal(sizes(leaf.shape)).astype(leaf.scalar.dtype)
         return from_integers(generator.integers(0, 2, sizes(leaf.shape)), leaf.scalar)
@@ -50,6 +52,8 @@ def trial_inputs(types: list[Type], trials: int, generator: np.random.Generator,
 
     def make_leaf(leaf: ArrayType) -> Value:
         scalar, shape = leaf.scalar, sizes(leaf.shape)
+        if scalar.is_complex:
+            return make_leaf(scalar.real[*shape, 2]).view(scalar.dtype)[..., 0]
         source = (_Floats if scalar.is_float else _Integers)(scalar, generator, bits)
         numbers = np.empty(shape, source.edges.dtype)
         for trial, edge in enumerate(source.edges[: min(trials, _FLAT_TRIALS)]):

@@ -43,7 +43,7 @@ def forward_mode_only(value: Any, message: str) -> Any:
     """The value, but reverse-mode differentiation through it is an `UnsupportedError` with this message."""
 
     def mark(array: Array) -> Array:
-        return _forward_only.bind(array, message=message) if jnp.issubdtype(array.dtype, jnp.floating) else array
+        return _forward_only.bind(array, message=message) if jnp.issubdtype(array.dtype, jnp.inexact) else array
 
     return jax.tree.map(mark, value)
 

@@ -140,6 +140,10 @@ class JaxWalk(Walk):
         if status is not None:
             self._statuses = [status]
 
+    def add_status(self, status: Array) -> None:
+        """Takes in the status of checks that ran apart from this walk's."""
+        self._statuses.append(status)
+
     def check(self, ok: Array, message: str, offender: Array | None = None) -> None:
         nodes = [self.node] if self.composite is None else [self.node, self.composite]
         is_proved = any(Effect.FAILS not in node.effects for node in nodes) or 0 in jnp.shape(ok)

@@ -11,8 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.experimental import checkify
 
-from ir.errors import InputError, RunError
+from ir.errors import InputError, RunError, UnsupportedError
 from lower.runtime.fetching import fetch
 
 Message = tuple[str, bool | None]
@@ -21,6 +22,9 @@ Message = tuple[str, bool | None]
 OK = np.zeros(3, np.uint32)
 NOT_TAKEN = np.array([2**32 - 1, 0, 0], np.uint32)
 """What a branch starts from when it runs only because `vmap` runs both. It then prints nothing."""
+
+collecting_table = jax.make_user_context(None)
+"""While a wrapped function is traced, the table of its node, which takes over the checks that are reported in it."""
 
 
 class CheckTable:
@@ -76,7 +80,11 @@ class CheckTable:
     def report(self, status: Array) -> None:
         """Fails a caller's transformed program, once, if the status says so."""
         status = _unbatched(status)
-        if isinstance(status, jax.core.Tracer):
+        if isinstance(status, jax.core.Tracer) and (outer := collecting_table.value) is not None:
+            if not outer.adopt(self.messages):
+                raise UnsupportedError('the checks of two functions clash; compile one with checks="off"')
+            checkify.check(status[0] == 0, "a check failed with the status {}", status)
+        elif isinstance(status, jax.core.Tracer):
             # Unlike the other callbacks, this one survives both dead-code elimination and `grad`.
             lax.cond(status[0] != 0, lambda s: jax.debug.callback(self.raise_if_failed, s), lambda s: None, status)
         else:
@@ -89,6 +97,10 @@ def first_failure(statuses: Sequence[Array]) -> Array:
     if len(statuses) == 2:
         return jnp.where(statuses[0][0] != 0, statuses[0], statuses[1])
     return _first_row(jnp.stack(statuses))
+
+
+def first_of_batch(statuses: Array) -> Array:
+    return _first_row(jnp.concatenate([statuses.reshape(-1, 3), OK[None]]))
 
 
 def _first_true(flags: Array) -> Array:
@@ -116,4 +128,4 @@ def _unbatched(status: Array) -> Array:
 
 @_unbatched.def_vmap
 def _(size: int, is_batched: list[bool], statuses: Array) -> tuple[Array, bool]:
-    return _unbatched(_first_row(jnp.concatenate([statuses.reshape(-1, 3), OK[None]]))), False
+    return _unbatched(first_of_batch(statuses)), False

@@ -28,6 +28,7 @@ from ir.types import ArrayType, Dim, ScalarType, Shape, f32
 from ir.values import Array, Value, map_arrays
 from ir.values.host import is_traced
 from lower.calls.compiler import Function
+from lower.calls.composing import holds_node
 from lower.calls.dispatch import Dispatcher
 from lower.calls.options import Options
 from lower.calls.padded_arrays import PaddedArray
@@ -98,6 +99,10 @@ class Network(Function):
         return self._run(parameters, inputs, named)
 
     def _run(self, parameters: Arrays, inputs: Sequence[Value], named: dict[str, Value]) -> Value:
+        if holds_node(inputs) or (named and holds_node(named.values())):
+            return self._on_nodes(
+                inputs, named if parameters is self.parameters else named | {"parameters": parameters}
+            )
         plan, scalar, is_direct = prepare(self.model).plan, self._backend.scalar, x64.is_direct_call()
         arrays = gather(plan, parameters, self.model)
         if not is_direct:

@@ -18,7 +18,7 @@ def poisoned(value, room):
 
     def padded(leaf):
         scalar = leaf.scalar
-        if scalar.is_float:
+        if scalar.is_inexact:
             poison = np.full(leaf.shape, np.nan, scalar.dtype)
         else:
             extremes = np.array([scalar.max, scalar.min or scalar.max], object)

@@ -4,7 +4,14 @@ import numpy as np
 
 import ir
 
-TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 1e-5, "float64": 1e-12}
+TOLERANCES = {
+    "float16": 4e-3,
+    "bfloat16": 3e-2,
+    "float32": 1e-5,
+    "float64": 1e-12,
+    "complex64": 1e-5,
+    "complex128": 1e-12,
+}
 
 
 def assert_trees_equal(actual, expected, *, slack=1.0, where="result"):
@@ -38,4 +45,5 @@ def _assert_arrays_equal(actual, expected, slack, where):
         np.testing.assert_array_equal(actual, expected, err_msg=where)
     else:
         bound = slack * tolerance
-        np.testing.assert_allclose(actual.astype(float), expected.astype(float), bound, bound, err_msg=where)
+        wide = complex if expected.dtype.kind == "c" else float
+        np.testing.assert_allclose(actual.astype(wide), expected.astype(wide), bound, bound, err_msg=where)

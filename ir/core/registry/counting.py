@@ -11,6 +11,7 @@ from ir.core.node import Node
 from ir.core.registry.operation import Attrs, Effect
 from ir.core.registry.signature import SignatureOp
 from ir.core.registry.table import register
+from ir.core.registry.traits import Trait
 from ir.errors import GraphError, brief
 from ir.types import Type
 from ir.types.dimensions import dimension_names
@@ -44,9 +45,11 @@ def _fresh_name(graph: Graph) -> str:
     return name
 
 
-def counting(name: str, effects: Effect = Effect.PURE) -> Callable[[Callable[..., Type]], CountingOp]:
+def counting(
+    name: str, effects: Effect = Effect.PURE, traits: Trait = Trait.NONE
+) -> Callable[[Callable[..., Type]], CountingOp]:
     """A decorator that registers the op with this type rule. Then set its `count` and its `finish`."""
-    return lambda type_rule: register(CountingOp(name, type_rule, effects=effects | Effect.SIZES))
+    return lambda type_rule: register(CountingOp(name, type_rule, effects=effects | Effect.SIZES, traits=traits))
 
 
 def named_sizes(graph: Graph) -> list[str]:

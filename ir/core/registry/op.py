@@ -31,6 +31,10 @@ class Op:
     is_custom = False
     runs_on_host = False
     """Whether compiled programs run it through a host callback, which an export cannot hold."""
+    site: str | None = None
+    """Where a user has registered it."""
+    has_gradient = False
+    """Whether a user has given it a gradient in place of JAX's."""
     specializes_subgraphs = True
     """False if the op gives its subgraphs inputs of its own choice, so that `subgraph_inputs` does not apply."""
 

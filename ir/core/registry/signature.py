@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Annotated, Any, Self, get_args
@@ -19,6 +20,7 @@ from ir.core.registry.attributes import as_amount, coercion_for
 from ir.core.registry.op import Op
 from ir.core.registry.operation import Attrs
 from ir.core.registry.table import register
+from ir.core.registry.traits import Trait
 from ir.errors import GraphError, count, suggest
 from ir.types import ArrayType, Dim, ScalarType, TupleType, Type, VectorType, as_dim, as_items, bit
 from ir.types.dimensions import without_long_formulas
@@ -88,6 +90,15 @@ class SignatureOp(Op):
         attrs = [f"{name}={self._defaults.get(name, ...)!r}" for name in self._attributes]
         return ", ".join([*operands, *attrs]).replace("=Ellipsis", "=...")
 
+    @property
+    def operand_counts(self) -> tuple[int, float]:
+        """The fewest and the most."""
+        return len(self._fixed) - len(self._optional), math.inf if self._rest else len(self._fixed)
+
+    @property
+    def attribute_names(self) -> list[str]:
+        return list(self._attributes)
+
     def defaults(self) -> Attrs:
         return self._defaults
 
@@ -96,6 +107,8 @@ class SignatureOp(Op):
 
     def split_arguments(self, args: Sequence[Any], keywords: Attrs) -> tuple[list[Any], Attrs]:
         names = [*self._fixed, *([self._rest] if self._rest else []), *self._attributes]
+        if "axis" in keywords and "axes" in self._attributes and "axes" not in keywords:  # As NumPy spells it.
+            keywords = {"axes" if name == "axis" else name: value for name, value in keywords.items()}
         given = dict(zip(names, args, strict=False))
         if len(args) > len(names) or given.keys() & keywords.keys():
             raise GraphError(f"{self.function_name}({self.signature()}) got too many arguments")
@@ -133,7 +146,22 @@ class SignatureOp(Op):
                 hint = "; convert it with array_to_vector" if self._kind(position) is VectorType else ""
                 raise GraphError(f"operand {name} must be {description}, got {operand.type}{hint}")
         complete = self._complete(attrs) if attrs or self._attributes else {}
-        return complete, without_long_formulas(self.type_rule(*[operand.type for operand in operands], **complete))
+        types = [operand.type for operand in operands]
+        self._require_real(types)
+        result = self.type_rule(*types, **complete)
+        self._require_real([result])
+        return complete, without_long_formulas(result)
+
+    @cached_property
+    def _takes_complex(self) -> bool:
+        moves = Trait.IDENTITY | Trait.REARRANGES | Trait.SELECTS | Trait.FREE
+        return bool(self.traits & (Trait.COMPLEX | moves) or self._subgraphs)
+
+    def _require_real(self, types: Sequence[Type]) -> None:
+        if not self._takes_complex:
+            for of in types:
+                if of.has_complex:
+                    raise GraphError(f"the op takes no complex numbers, got {of}; apply it to .real and .imag")
 
     def _complete(self, attrs: Attrs) -> dict[str, Any]:
         for name in attrs:

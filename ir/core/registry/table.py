@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeVar
 
+from ir.core.origins import users_frame
 from ir.core.registry import plugins
 from ir.errors import DefinitionError, GraphError, suggest
 
@@ -36,9 +37,10 @@ def _custom() -> ChainMap[str, Op]:
 
 
 def register(op: SomeOp) -> SomeOp:
-    """Adds an op. The name of a custom one must be free in the innermost scope."""
+    """Adds an op. The name of a custom one must be free in the innermost scope, unless its code runs again."""
     table = _custom().maps[0] if op.is_custom else _built_in
-    if op.qualified_name in table:
+    op.site = _site() if op.is_custom else None
+    if op.qualified_name in table and (op.site is None or table[op.qualified_name].site != op.site):
         raise DefinitionError(
             f"an op named {op.name!r} is already registered; choose another name,"
             " or redefine it inside `with ir.op_scope():`"
@@ -47,6 +49,13 @@ def register(op: SomeOp) -> SomeOp:
     if not op.is_custom:
         _functions[op.function_name] = op
     return op
+
+
+def _site() -> str | None:
+    """Gives the user's line that is running. All of a notebook is one, since a cell's file changes with each edit."""
+    if (frame := users_frame()) is None:
+        return None
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if "__file__" in frame.f_globals else "a cell"
 
 
 def is_built_in(name: str) -> bool:

@@ -27,6 +27,9 @@ class Trait(enum.Flag):
     ROW_NORM = enum.auto()
     """It normalises over the last axes, and so reads each element twice."""
 
+    COMPLEX = enum.auto()
+    """It computes with complex numbers too. An op that only moves values, or has a subgraph, need not say so."""
+
     STANDS_IN = enum.auto()
     """A pass has added it for another node, which its attribute `place` names in errors."""
 

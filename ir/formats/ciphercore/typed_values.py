@@ -149,12 +149,12 @@ def _fields(given: list[Json], name: str, where: Locator) -> list[Json]:
 
 
 def _elements(numbers: list[Json], scalar: ScalarType, where: Locator) -> Value:
-    allowed = {int, bool, float} if scalar.is_float else {int, bool}
+    allowed = {int, bool, float} if scalar.is_inexact else {int, bool}
     if not allowed.issuperset(map(type, numbers)):
         i = next(i for i, number in enumerate(numbers) if type(number) not in allowed)
-        wanted = "a number" if scalar.is_float else "an integer"
+        wanted = "a number" if scalar.is_inexact else "an integer"
         raise InputError(f"{where(i)}: expected {wanted} for {scalar}, got {brief(numbers[i])}")
-    if scalar.is_float:
+    if scalar.is_inexact:
         return read_value(numbers, ArrayType((len(numbers),), scalar), "the value")[0]
     if numbers and (min(numbers) < scalar.min or max(numbers) > scalar.max):
         i = next(i for i, number in enumerate(numbers) if not scalar.min <= number <= scalar.max)

@@ -15,6 +15,7 @@ from google.protobuf.message import DecodeError
 
 from ir.core.context import Context
 from ir.core.graph import Graph
+from ir.core.node import Node
 from ir.core.registry.operation import Effect
 from ir.errors import FormatError, GraphError, InputError, UnsupportedError, brief, suggest
 from ir.formats import models
@@ -33,7 +34,7 @@ from ir.passes.masks import without_masked_reads
 from ir.passes.specialize import input_bindings, specialize
 from ir.rewrite.optimizer import simplify
 from ir.rewrite.patterns.fusions import FUSIONS
-from ir.types import Dim, TupleType, Type, f64, is_size, named_tuple_type
+from ir.types import ArrayType, Dim, TupleType, Type, f64, is_size, named_tuple_type
 from ir.types.dimensions import dimension_names, element_count
 from ir.values.host import store_value
 
@@ -79,6 +80,15 @@ class Model(models.Model):
         if (general := self._general_for(layouts)) is not None and (sized := _specialized(general.graph, layouts)):
             return _fused(sized)
         return _fused(self._translation.run(given, layouts, self.static, valueless).graph)
+
+    def graph_on(self, inputs: Sequence[Any]) -> Graph:
+        """It goes by the declared scalar types, since `x32` narrows only the graph that this gives."""
+        given = []
+        for each, declared in zip(inputs, self.outline.inputs, strict=True):
+            if isinstance(each, Node) and isinstance(each.type, ArrayType) and isinstance(declared.type, ArrayType):
+                each = each.type if declared.name in self.undeclared else declared.type.with_shape(each.shape)
+            given.append(each.type if isinstance(each, Node) else each)
+        return self.graph_for(given)
 
     def declared_graph(self) -> Graph:
         for name in self.undeclared:

@@ -11,7 +11,7 @@ from ir.formats.onnx.resolution import Library, Standard, objections
 from ir.formats.onnx.structure import Body, Function, Opsets
 from ir.formats.onnx.tensors import scalar_of
 from ir.formats.onnx.weights import Functions
-from ir.types import SCALAR_OF_DTYPE
+from ir.types import REAL_OF_DTYPE
 
 _MAX_CALL_DEPTH = 64
 
@@ -59,7 +59,7 @@ def _problems(
     body: Body, library: Library, opsets: Opsets, callers: tuple[Function, ...], seen: set[Function]
 ) -> Iterator[str]:
     for name, array in body.stored.items():
-        if array.dtype not in SCALAR_OF_DTYPE and name in body.reads:
+        if array.dtype not in REAL_OF_DTYPE and name in body.reads:
             yield f"initializer {name!r}: {_unsupported(array.dtype)}"
     for node in body.nodes:
         for subgraph in node.bodies:
@@ -72,7 +72,7 @@ def _problems(
         yield from (f"node {node.label}: {each}" for each in objections(node, node.attributes, meaning))
         if isinstance(meaning, Standard):
             for array in (each.value for each in node.attributes.values() if isinstance(each.value, np.ndarray)):
-                if array.dtype not in SCALAR_OF_DTYPE:
+                if array.dtype not in REAL_OF_DTYPE:
                     yield f"node {node.label}: {_unsupported(array.dtype)}"
         elif isinstance(meaning, Function):
             if meaning in callers or len(callers) > _MAX_CALL_DEPTH:

@@ -17,7 +17,7 @@ from ir.core.graph import Graph
 from ir.core.node import Node
 from ir.errors import UnsupportedError
 from ir.formats.onnx.tensors import NumpyArray
-from ir.types import SCALAR_OF_DTYPE, ArrayType, ScalarType, bit, i32
+from ir.types import REAL_OF_DTYPE, ArrayType, ScalarType, bit, i32
 from ir.types.formulas import Formula
 from ir.values import TypedValue
 
@@ -85,9 +85,9 @@ class Tensor:
     def scalar(self) -> ScalarType:
         if isinstance(self.content, Node | Formulas):
             return self.content.scalar
-        if self.content.dtype not in SCALAR_OF_DTYPE:
+        if self.content.dtype not in REAL_OF_DTYPE:
             raise UnsupportedError(f"tensors of {self.content.dtype} are not supported")
-        return SCALAR_OF_DTYPE[self.content.dtype]
+        return REAL_OF_DTYPE[self.content.dtype]
 
     @property
     def type(self) -> ArrayType:

@@ -9,7 +9,7 @@ import numpy as np
 from ir.formats.onnx.structure import Body, Function
 from ir.formats.onnx.table import KNOWN_FORMS, TRANSLATORS, Selector, Sizes, Statistic
 from ir.formats.onnx.tensors import NumpyArray, widened
-from ir.types import SCALAR_OF_DTYPE, ArrayType
+from ir.types import REAL_OF_DTYPE, ArrayType
 from ir.values import TypedValue
 
 MAX_CONSTANT_ELEMENTS = 64
@@ -42,7 +42,7 @@ def gather_stored(body: Body) -> tuple[Body, set[str]]:
     exposed = {*body.outputs, *(name for node in others for name in node.inputs)}
     frozen = set(large)
     for name, array in stored.items():
-        if array.dtype not in SCALAR_OF_DTYPE and name not in exposed and (wider := widened(array)) is not None:
+        if array.dtype not in REAL_OF_DTYPE and name not in exposed and (wider := widened(array)) is not None:
             stored[name] = wider
             frozen.add(name)
     nodes = tuple(node for node in body.nodes if large.keys().isdisjoint(node.outputs))
@@ -58,7 +58,7 @@ def find_weights(body: Body, functions: Functions, frozen: set[str]) -> dict[str
     for name, array in body.stored.items():
         if name not in body.reads:
             continue
-        scalar, is_small = SCALAR_OF_DTYPE[array.dtype], array.size <= MAX_CONSTANT_ELEMENTS
+        scalar, is_small = REAL_OF_DTYPE[array.dtype], array.size <= MAX_CONSTANT_ELEMENTS
         is_fixed = name in frozen or name in statistics or (name in settings and is_small)
         trainable = scalar.is_float and array.ndim > 0 and array.size > 0 and not is_fixed
         if trainable or not is_small or (scalar.is_float and name in statistics):
@@ -67,7 +67,7 @@ def find_weights(body: Body, functions: Functions, frozen: set[str]) -> dict[str
 
 
 def _typed(array: NumpyArray) -> TypedValue:
-    return TypedValue(ArrayType(array.shape, SCALAR_OF_DTYPE[array.dtype]), np.asarray(array, order="C"))
+    return TypedValue(ArrayType(array.shape, REAL_OF_DTYPE[array.dtype]), np.asarray(array, order="C"))
 
 
 def _reaching(

@@ -17,6 +17,8 @@ _BITS = re.compile(r"0x[0-9a-fA-F]+")
 
 
 def read_leaf(tokens: Tokens, of: ArrayType, shape: tuple[int, ...]) -> Value:
+    if of.scalar.is_complex:
+        return read_leaf(tokens, of.scalar.real[*shape, 2], (*shape, 2)).view(of.scalar.dtype).reshape(shape)
     read_element = read_float if of.scalar.is_float else _read_integer
     if shape:
         tokens.expect("[")

@@ -16,6 +16,8 @@ from ir.values.exact import as_array, convert
 from ir.values.tables import cells
 from ir.values.tables.layout import NULL_HEADER, Field, Layout
 
+_NO_COMPLEX = "frames and files of rows hold no complex numbers; give each part a column"
+
 
 @dataclass(frozen=True)
 class Column:
@@ -60,6 +62,8 @@ class _Reader:
     where: Callable[[int], str]
 
     def read(self, column: Column, live: Array, rows: int) -> Value:
+        if self.field.data.has_complex:
+            raise InputError(f"{self.where(0)}: {_NO_COMPLEX}")
         if not self.field.has_mask and (gaps := np.flatnonzero(live & ~column.present)).size:
             raise InputError(
                 f"{self.where(gaps[0])}: expected {self.field.data.scalar}, got a missing value;"
@@ -183,6 +187,8 @@ def _on_host(given: Any, name: Any) -> Value:
         raise InputError(f"{where}: expected a name and an array with an entry for each row, got {brief(given)}")
     if isinstance(leaf, Wide):
         return leaf
+    if leaf.dtype.kind == "c":
+        raise InputError(f"{where}: {_NO_COMPLEX}")
     if leaf.dtype == object:
         return convert(leaf, i128 if leaf.min(initial=0) < 0 else u128, where)
     return leaf.astype(np.float32) if leaf.dtype.kind in "fV" and leaf.itemsize == 2 else leaf

@@ -115,7 +115,7 @@ def _one_graph(
 
     graph = with_sizes(models.load_graph(arguments, options), options.size)
     types, source = [node.type for node in graph.inputs], count(options.trials, "random input")
-    has_floats = any(leaf.scalar.is_float for each in types for leaf in each.leaves())
+    has_floats = any(leaf.scalar.is_inexact for each in types for leaf in each.leaves())
     # At the edges of floats, such as subnormal numbers, XLA and NumPy differ by design.
     if options.dtype is not None or (has_floats and options.bits is None):
         return graph, trials.ordinary_inputs(types, options.trials, options.seed), source

@@ -16,6 +16,7 @@ from lower.lowering.rules import (  # noqa: F401  Importing a family registers i
     indexing,
     joins,
     layers,
+    matrices,
     messages,
     norms,
     numerics,
@@ -28,5 +29,7 @@ from lower.lowering.rules import (  # noqa: F401  Importing a family registers i
     quantized,
     reductions,
     sorting,
+    special,
+    transforms,
     windows,
 )

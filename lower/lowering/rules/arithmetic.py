@@ -85,10 +85,10 @@ _division(ops.modulo, jnp.remainder, lambda a, b: wide.floor_divide(a, b)[1])
 def _power(walk: JaxWalk, a: Array, b: Array) -> Array:
     ops.check_exponent(walk, b)
     a, b = jnp.broadcast_arrays(a, b)
-    is_float = walk.scalar.is_float
+    is_float = walk.scalar.is_inexact
     known = constant_of(walk.node.operands[1])
-    if known is not None and known.size == 1 and float(known.item()) in range(_MAX_UNROLLED_EXPONENT):
-        raise_to = partial(lax.integer_pow, y=int(known.item()))
+    if known is not None and known.size == 1 and complex(known.item()) in range(_MAX_UNROLLED_EXPONENT):
+        raise_to = partial(lax.integer_pow, y=int(complex(known.item()).real))
         return raise_to(widen(a)).astype(a.dtype) if is_float else wrapping(raise_to)(a)
     return lax.pow(a, b) if is_float else wrapping(_square_and_multiply)(a, b)
 

@@ -15,7 +15,7 @@ from ir.types.dimensions import element_count, size
 from ir.values import Value
 from lower.kernels import loops, varying
 from lower.lowering.walk import JaxWalk
-from lower.runtime.status import NOT_TAKEN
+from lower.runtime.status import NOT_TAKEN, OK, first_of_batch
 
 _MAX_MAPPED_ELEMENTS = 2**20
 """`Map` goes batch by batch where one of the body's values, for all elements together, would be larger."""
@@ -47,17 +47,28 @@ def _iterate(
 
 @ops.map.rule("jax")
 def _map(walk: JaxWalk, input: Value, *invariants: Value, graph: Graph) -> Value:
+    return _map_live(walk, None, input, *invariants, graph=graph)
+
+
+@ops.map_live.rule("jax")
+def _map_live(walk: JaxWalk, live: Array | None, input: Value, *invariants: Value, graph: Graph) -> Value:
     run, length = walk.subroutine(graph), size(walk.node.vector_type.length)
+    key, start = walk.key_for(graph), walk.status_for(graph)
 
-    def step(element: Value) -> Value:
-        return run((element, *invariants), None, None)[0]
+    def step(row: tuple[Value, Array]) -> tuple[Value, Array | None]:
+        return run((row[0], *invariants), _step_key(walk, key, row[1]), start)
 
+    rows = input, lax.iota(np.uint32, length)
     nodes = (node for each in graph.reachable_graphs() for node in each.get_nodes() if node.operands)
     counts = (count for node in nodes if isinstance(count := element_count(node.type), int))
     batch = _MAX_MAPPED_ELEMENTS // max(1, max(counts, default=1))
-    if not isinstance(length, int) or length <= batch or not jax.tree.leaves(input):
-        return jax.vmap(step, axis_size=length)(input)
-    return lax.map(step, input, batch_size=batch if batch > 1 else None)
+    if not isinstance(length, int) or length <= batch:
+        outputs, statuses = jax.vmap(step)(rows)
+    else:
+        outputs, statuses = lax.map(step, rows, batch_size=batch if batch > 1 else None)
+    if statuses is not None:
+        walk.add_status(first_of_batch(statuses if live is None else jnp.where(live[:, None], statuses, OK)))
+    return outputs
 
 
 @ops.cond.rule("jax")

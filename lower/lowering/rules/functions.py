@@ -3,6 +3,7 @@
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 
 from ir.ops import functions as ops
@@ -23,6 +24,8 @@ for _op, _function in {
     ops.acos: lax.acos,
     ops.atan: lax.atan,
     ops.atan2: lax.atan2,
+    ops.hypot: jnp.hypot,
+    ops.logaddexp: jnp.logaddexp,
     ops.sinh: lax.sinh,
     ops.cosh: lax.cosh,
     ops.tanh: lax.tanh,

@@ -13,6 +13,8 @@ from lower.lowering.walk import JaxWalk
 
 @ops.matmul.rule("jax")
 def _matmul(walk: JaxWalk, a: Value, b: Value) -> Value:
+    if walk.scalar.is_complex:
+        return jnp.matmul(a, b, precision=walk.lowering.precision)
     if walk.scalar.is_float and is_transposed(walk.node.operands[1]):
         return dense.product(a, b.T, walk.lowering.precision).astype(a.dtype)
     if not walk.scalar.is_float:

@@ -26,7 +26,7 @@ def summed(add_up: Callable[..., Array], *operands: Value) -> Value:
     if isinstance(operands[0], Wide):
         return wide.summed(add_up, *operands)
     dtype = operands[0].dtype
-    if jnp.issubdtype(dtype, jnp.floating):
+    if jnp.issubdtype(dtype, jnp.inexact):
         return add_up(*map(widen, operands)).astype(dtype)
     total = add_up(*map(unsigned, operands))
     return converted(total & 1 if dtype == np.bool_ else total, dtype)
@@ -39,7 +39,7 @@ def _sum(a: Value, axes: Ints, scalar: ScalarType) -> Value:
 def _prod(a: Value, axes: Ints, scalar: ScalarType) -> Value:
     if isinstance(a, Wide):
         return wide.reduce(wide.multiply, a, 1, axes)
-    factors = widen(a) if scalar.is_float else unsigned(a)
+    factors = widen(a) if scalar.is_inexact else unsigned(a)
     return converted(jnp.prod(factors, axes, factors.dtype), a.dtype)
 
 
@@ -80,3 +80,8 @@ _reduction(ops.min, _min)
 _position(ops.argmax, lax.argmax, _max)
 _position(ops.argmin, lax.argmin, _min)
 ops.cum_sum.rule("jax")(lambda walk, a, *, axis: summed(partial(lax.cumsum, axis=axis % len(a.shape)), a))
+
+
+@ops.cum_prod.rule("jax")
+def _cum_prod(walk: JaxWalk, a: Array, *, axis: int) -> Array:
+    return converted(lax.cumprod(widen(a) if walk.scalar.is_inexact else unsigned(a), axis % a.ndim), a.dtype)

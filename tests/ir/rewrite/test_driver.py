@@ -203,3 +203,17 @@ def test_compile_takes_patterns():
     graph = ir.trace(ops.sin, f32)
     assert lower.compile(graph)(0.0) == 0
     assert lower.compile(graph, patterns=[sine_to_cosine])(0.0) == 1
+
+
+@pytest.mark.parametrize(
+    ("form", "message"),
+    [
+        ("Multiply(silu(a), b)", "'silu', which is no op; did you mean 'Silu'"),
+        ("Multiply(a)", "Multiply with 1 operand"),
+        ("Sum(a, axis=[0])", "no attribute 'axis'; did you mean 'axes'"),
+    ],
+)
+def test_a_pattern_that_can_never_match_says_why(form, message):
+    graph = ir.trace(lambda x, y: x.silu() * y, ir.f32[4], ir.f32[4])
+    with pytest.warns(RuntimeWarning, match=message):
+        ir.optimize(graph, [ir.pattern(form, name="never")(lambda a: a)])

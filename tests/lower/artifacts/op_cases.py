@@ -30,6 +30,8 @@ def draw(of, size, generator):
     """Integer vectors are permutations, so that they are good indices."""
 
     def leaf_value(leaf):
+        if leaf.scalar.is_complex:
+            return (generator.uniform(-2, 2, (*leaf.shape, 2)) @ [1, 1j]).astype(leaf.scalar.dtype)
         if leaf.scalar.is_float:
             return generator.uniform(-2, 2, leaf.shape).astype(leaf.scalar.dtype)
         if leaf.rank == 1 and leaf.scalar is not ir.bit:
@@ -182,6 +184,46 @@ SHARDS = {"num_shards": 2, "shard_size": 100, "shard_headers": ["id"]}
 case("Shard", ir.named_tuple_type(LEFT), **SHARDS)
 case("ShardWithColumnMasks", ir.named_tuple_type({"id": ir.tuple_type([bit["n"], FIXED])}), **SHARDS)
 
+case("Hypot Logaddexp Complex", ROWS, ROWS)
+case("Erfc Erfinv Ndtri Lgamma BesselI0e BesselI1e", ROWS)
+case("Digamma", ROWS, build=lambda a: a.exp().digamma())
+case("Polygamma", ROWS, build=lambda a: a.exp().polygamma(2))
+case("Igamma", ROWS, ROWS, build=lambda a, b: a.exp().igamma(b.exp()))
+case("Igammac", ROWS, ROWS, build=lambda a, b: a.exp().igammac(b.exp()))
+case("Zeta", ROWS, ROWS, build=lambda a, b: (a.exp() + 1).zeta(b.exp()))
+case("Lu", f32["n", 3, 2])
+case("Real Imag Conj Fft", ir.c64["n", 4])
+case("CumProd", ROWS, axis=0)
+case("SearchSorted", f32["n"], ROWS, build=lambda x, values: ops.search_sorted(x.abs().cum_sum(0), values))
+case("OneHot", INDICES, n=4)
+case("RandomCategorical", ROWS)
+case("Unzip", ir.vector_type("n", ir.tuple_type([f32, i32[2]])))
+SQUARES = f32["n", 3, 3]
+
+
+def definite(x):
+    return x @ x.mT + ir.numpy.eye(x.shape[-1])
+
+
+def without_signs(parts):
+    return tuple(abs(part) for part in parts)
+
+
+case("Solve", SQUARES, f32[3, 2], build=lambda a, b: definite(a).solve(b))
+case("TriangularSolve", SQUARES, f32[3, 2], build=lambda a, b: definite(a).triangular_solve(b))
+case("MatrixInverse", SQUARES, build=lambda a: definite(a).inverse())
+case("Cholesky", SQUARES, build=lambda a: definite(a).cholesky())
+case("Slogdet", SQUARES)
+case("Qr", f32["n", 3, 2], build=lambda a: without_signs(a.qr()))
+case("Eigh", SQUARES, build=lambda a: without_signs(a.eigh()))
+case("Svd", f32["n", 3, 2], build=lambda a: without_signs(a.svd()))
+case("Vjp", ROWS, f32, build=lambda x, w: ir.grad(lambda w: (x * w).sin().mean())(w))
+case("Jvp", ROWS, build=lambda x: ir.jvp(lambda x: x.softmax(0), [x], [x]))
+case(
+    "CallWithKey",
+    ROWS,
+    build=lambda x: ops.call_with_key(ops.random(u32[2]), [x], ir.trace(lambda x: x.dropout(training=True), x.type)),
+)
 case("MaskedSet", ROWS, bit["n"], f32[4])
 case("ToSize", i32)
 case("NameSize", ROWS, axis=0)

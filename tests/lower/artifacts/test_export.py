@@ -115,7 +115,7 @@ def test_other_transforms_need_the_kept_graph(loaded, path):
 
     for transform in mapped, pushed:
         assert_trees_equal(transform(again), transform(expected))
-        with pytest.raises((NotImplementedError, TypeError)):
+        with pytest.raises(ir.UnsupportedError, match="relower=True"):
             transform(loaded)
     scanned = jax.lax.map(lambda x: loaded(x, ids)["y"], np.stack([x, -x]))
     assert_trees_equal(scanned, mapped(expected))
@@ -289,3 +289,25 @@ def test_bad_options_are_refused(options, message, tmp_path):
 def test_options_of_the_export_are_refused_when_loading(path):
     with pytest.raises(ir.InputError, match="dtype is fixed when a graph is exported"):
         lower.load_exported(path, dtype="bf16")
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda f: jax.grad(jax.grad(f))(0.5),
+        lambda f: jax.vmap(f)(np.ones(2, "f")),
+        lambda f: jax.jvp(f, (0.5,), (1.0,)),
+    ],
+    ids=["second", "vmap", "jvp"],
+)
+def test_a_transform_that_a_module_lacks_names_the_way_out(reload, transform):
+    graph = ir.trace(ops.tanh, ir.f32)
+    with pytest.raises(ir.UnsupportedError, match="relower=True"):
+        transform(reload(graph, gradient=True))
+    assert_trees_equal(transform(reload(graph, {"relower": True})), transform(jnp.tanh))
+
+
+def test_an_empty_batch_needs_no_custom_op(tmp_path):
+    with ir.op_scope():
+        lower.export(ir.trace(lower.wrap(lambda x: x * 2, name="Twice"), ir.f32["b", 2]), tmp_path / "m.lowered")
+    assert lower.load_exported(tmp_path / "m.lowered")(np.ones((0, 2))).shape == (0, 2)

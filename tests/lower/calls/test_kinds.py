@@ -138,6 +138,16 @@ def test_calls_take_inputs_by_position_and_by_name(kind):
         f(y=X)
 
 
+def test_a_model_is_called_on_nodes_and_differentiated_in_their_graph(kind):
+    f = kind.load().with_parameters(kind.layout({"norm.bias": STORED["norm.bias"] + 1}))
+    outer = ir.trace(lambda x: output(f(x, prefix="inner.")), X)
+    assert sorted(outer.parameters) == sorted(f"inner.{name}" for name in TRAINED)
+    assert_gives(ir.evaluate(outer, [X]), formula(X, {"norm.bias": STORED["norm.bias"] + 1}))
+    slopes = ir.trace(ir.grad(lambda weights, x: output(f.apply(weights, x)).sum()), f.parameters, X)
+    expected = jax.grad(lambda weights: output(f.apply(weights, X)).sum())(f.parameters)
+    jax.tree.map(assert_gives, lower.compile(slopes)(f.parameters, X), expected)
+
+
 def test_parameters_and_buffers(kind):
     f = kind.load()
     jax.tree.map(np.testing.assert_array_equal, flat(f.parameters), {name: STORED[name] for name in TRAINED})

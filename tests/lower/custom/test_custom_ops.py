@@ -210,3 +210,12 @@ def test_narrowing_and_transforms_with_x64_off():
     assert [array.dtype for array in both(graph, X)] == [np.float64, np.int64]
     function = lower.compile(graph, x32=True)
     assert_array_equal(jax.vmap(jax.grad(jax.jit(lambda x: function(x)[0])))(X[None]), [[0, 0, 1]])
+
+
+def test_a_cell_that_registers_an_op_can_run_again():
+    notebook = {"lower": lower, "SAME": SAME}
+    for factor in 2, 3:
+        exec(
+            compile(f"op = lower.register_op('Cell', lambda x: x * {factor}, **SAME)", f"<{factor}>", "exec"), notebook
+        )
+        assert_array_equal(both(ir.trace(lambda x: x.graph.custom_op("Cell", [x]), ir.f32[3]), X), X * factor)

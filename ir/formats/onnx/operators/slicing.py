@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from ir.core.indexing import places_between
 from ir.core.node import Node
+from ir.core.selecting import places_between
 from ir.formats.onnx.operators.common import along, axis_of, checked, open_dims, rank, require, reshaped
 from ir.formats.onnx.sizes import as_size, elements, is_formula, prefer_known
 from ir.formats.onnx.table import KnownInts, Site, Sizes, translates

@@ -11,6 +11,7 @@ import pytest
 import ir
 import lower
 from tests.ir.formats.tables.tables import NULL, inner_join, masked, plain, table
+from tests.support.random_graphs import ALL_SCALARS
 
 pd = pytest.importorskip("pandas", reason="needs the frames extra")
 pl = pytest.importorskip("polars", reason="needs the frames extra")
@@ -68,7 +69,7 @@ def test_a_fixed_size_is_padded_with_blank_rows(kind):
 @pytest.mark.parametrize("live", [[True, False, True, True], [False] * 4], ids=["some", "none"])
 def test_every_scalar_type_comes_back(kind, live):
     columns, value = {}, {NULL: live}
-    for name, scalar in ir.types.SCALAR_TYPES.items():
+    for name, scalar in ((each.name, each) for each in ALL_SCALARS):
         low, high = (-0.5, np.inf) if scalar.is_float else (scalar.min, scalar.max)
         flat, nested = [low, 0, high, 0], [[[low, high]]] * 3 + [[[0, 0]]]
         columns |= {name: scalar["n"], f"{name}?": masked(scalar["n"]), f"{name}[]": masked(scalar["n", 1, 2])}

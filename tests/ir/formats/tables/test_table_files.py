@@ -12,6 +12,7 @@ import pytest
 import ir
 from lower.cli import main
 from tests.ir.formats.tables.tables import NULL, inner_join, masked, plain, table
+from tests.support.random_graphs import ALL_SCALARS
 
 PEOPLE = table(id=ir.u32["n"], größe=masked(ir.f64["n"]), active=ir.bit["n"], rows="n")
 CLEAN = "id,größe,active\n1,1234.5,true\n20,,false\n300,-0.25,true\n"
@@ -137,7 +138,7 @@ def test_every_scalar_type_comes_back_bit_for_bit(name, request):
     if name.endswith("PARQUET"):
         request.getfixturevalue("pq")
     columns, value = {}, {NULL: [1, 1, 1, 1, 0]}
-    for key, scalar in ir.types.SCALAR_TYPES.items():
+    for key, scalar in ((each.name, each) for each in ALL_SCALARS):
         numbers = [-0.0, 1 / 3, np.nan] if scalar.is_float else [scalar.min, scalar.max, 1]
         columns[key], value[key] = masked(scalar[5]), ([1, 1, 1, 0, 0], [*numbers, 0, 0])
     of = table(**columns, rows=5)
@@ -237,3 +238,10 @@ def test_the_command_refuses(run, line, message):
     Path("x.json").write_text("[1]")
     status, out, err = run(line)
     assert (status, out) == (2, "") and message in err
+
+
+def test_complex_columns_are_refused():
+    with pytest.raises(ir.InputError, match="no complex numbers"):
+        ir.write_table({"a": np.array([1j])}, "table.csv")
+    with pytest.raises(ir.InputError, match="no complex numbers"):
+        read("a\n1\n", table(a=ir.c64["n"]))
