@@ -18,6 +18,7 @@ MODULES = [
     "networks",
     "operators",
     "buckets",
+    "training",
     "sciml",
     "custom_ops",
     "rewriting",

@@ -19,6 +19,7 @@ SHOWN = {
         "MiniLM, 500 calls of up to 256 tokens with compiling: sooner by buckets",
         "Piper, 20 sentences of 3 to 22 words: compilations",
     ],
+    "training": ["exported Adam step, 2 layers of 64, (16, 32)"],
     "sciml": ["case 001, 1,000 inputs at once"],
     "custom_ops": ["register_op, attention 1024x256"],
     "rewriting": ["stateless loop"],
