@@ -19,6 +19,7 @@ MODULES = [
     "operators",
     "buckets",
     "training",
+    "torch_models",
     "sciml",
     "custom_ops",
     "rewriting",

@@ -13,6 +13,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [page for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")] if "```python" in page.read_text("utf-8")]
 DOWNLOADING = {
     "embed_sentences": ["huggingface_hub", "tokenizers"],
+    "fine_tune": ["torch", "transformers"],
     "speak": ["huggingface_hub"],
     "generate_text": ["torch", "transformers", "onnxscript"],
 }
@@ -42,6 +43,8 @@ def test_example(example, capsys, monkeypatch):
 def test_samples(page):
     samples = re.findall(r"^```python\n(.*?)^```$", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
     assert samples
+    if page.stem == "torch":
+        pytest.importorskip("torch")
     namespace = {"__name__": page.stem}
     for number, sample in enumerate(samples, 1):
         exec(compile(sample, f"{page.name}, sample {number}", "exec"), namespace)

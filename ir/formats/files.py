@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ir.core.context import Context, runnable_graph
 from ir.core.graph import Graph
 from ir.errors import Error, FormatError, brief
-from ir.formats import ciphercore, onnx, sciml, text
+from ir.formats import ciphercore, onnx, sciml, text, torch
 from ir.formats.models import Model
 from ir.formats.storage import FilePath, Source, as_path, read_file
 from ir.passes.extent import require_within_limits
@@ -36,6 +36,7 @@ def _open_ciphercore(source: Source) -> Model:
 FORMATS = [
     Format("our text form", text.recognises, lambda source: Model(text.read(source))),
     Format("an ONNX model", onnx.recognises, onnx.open_model),
+    Format("a PyTorch program", torch.recognises, torch.open_model),
     Format("NN YAML", sciml.recognises, sciml.open_model, sciml.open_model),
     Format("a CipherCore context in JSON", lambda source: source.head.startswith("{"), _open_ciphercore),
 ]

@@ -18,6 +18,7 @@ from ir.formats.sciml.torch_stand_ins import IN_PLACE, Kind, kind_of
 from ir.formats.sciml.torch_tracer import NO_GRADIENT, Tensors
 
 _MAY_GIVE_ITS_INPUT = {"contiguous", "flatten", "Flatten", "Identity"}
+_WAY_OUT = "lower.torch.load takes far more modules than sciml.from_torch does"
 _VIEWS = (
     "chunk detach expand expand_as getattr getitem permute reshape reshape_as split squeeze swapaxes swapdims t"
     " transpose unbind unflatten unsqueeze view view_as Unflatten"
@@ -35,10 +36,12 @@ def trace(module: Any, name: str | None, *, training: bool) -> tuple[Model, Arra
             return _Translation(torch.nn.ModuleDict({"layer": module}), {}, network, training).run(_one_call(module))
         graph, tensors = torch_tracer.record(module, network, training=training)
         return _Translation(module, tensors, network, training).run(graph)
+    except UnsupportedLayerError as error:
+        raise UnsupportedLayerError(*error.args[:4], [*error.args[4], _WAY_OUT]) from None
     except NetworkError:
         raise
     except Exception as error:  # The module's own code ran, on stand-ins for tensors.
-        raise NetworkImportError(f"{place(network)}torch.fx cannot trace the module: {error}") from error
+        raise NetworkImportError(f"{place(network)}torch.fx cannot trace the module: {error}\n{_WAY_OUT}") from error
 
 
 def _one_call(module: torch.nn.Module) -> fx.Graph:

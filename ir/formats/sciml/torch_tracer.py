@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ir.formats.sciml.errors import UnsupportedLayerError
 from ir.formats.sciml.torch_stand_ins import StandIn, Tally, kind_of, passing_for_tensors
-from ir.formats.sciml.torch_state import Snapshot, are_equal
+from ir.formats.torch.snapshots import Snapshot, are_equal
 
 NO_GRADIENT = "lower_no_gradient"
 """A key of a node's `meta`, for what PyTorch would not differentiate."""

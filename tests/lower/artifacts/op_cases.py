@@ -187,7 +187,7 @@ case("ShardWithColumnMasks", ir.named_tuple_type({"id": ir.tuple_type([bit["n"],
 case("Hypot Logaddexp Complex", ROWS, ROWS)
 case("Erfc Erfinv Ndtri Lgamma BesselI0e BesselI1e", ROWS)
 case("Digamma", ROWS, build=lambda a: a.exp().digamma())
-case("Polygamma", ROWS, build=lambda a: a.exp().polygamma(2))
+case("Polygamma", ROWS, build=lambda a: (a * 4).polygamma(1).log())
 case("Igamma", ROWS, ROWS, build=lambda a, b: a.exp().igamma(b.exp()))
 case("Igammac", ROWS, ROWS, build=lambda a, b: a.exp().igammac(b.exp()))
 case("Zeta", ROWS, ROWS, build=lambda a, b: (a.exp() + 1).zeta(b.exp()))

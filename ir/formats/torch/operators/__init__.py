@@ -1,0 +1,26 @@
+"""The translators, with one module for each family. Importing this fills the table."""
+
+from ir.formats.torch.operators import (  # noqa: F401
+    activations,
+    arithmetic,
+    attention,
+    control,
+    convolutions,
+    creation,
+    draws,
+    factorisations,
+    indexing,
+    losses,
+    norms,
+    numbers,
+    pools,
+    products,
+    recurrences,
+    reductions,
+    resampling,
+    selections,
+    shapes,
+    sorting,
+    special,
+    spectra,
+)
