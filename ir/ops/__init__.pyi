@@ -612,31 +612,31 @@ def search_sorted(sorted: Operand, values: Operand, right: bool = False) -> Node
 def segment_cumsum(a: Operand, continues: Operand, first: Operand) -> Node:
     """Prefix sums that restart: `result[0] = first` and `result[i + 1] = a[i] + continues[i] * result[i]`."""
 
-def segment_max(data: Operand, segment_ids: Operand, optional: Iterable[Operand] = (), *, num_segments: int | str | Any | None) -> Node:
+def segment_max(data: Operand, segment_ids: Operand, num_segments: int | str | Any | None, *, edge_mask: Operand = None) -> Node:
     """Row `r` is the maximum of the rows of `data` whose id is `r`, as in `send_ue_recv`. Ids have any order."""
 
-def segment_mean(data: Operand, segment_ids: Operand, optional: Iterable[Operand] = (), *, num_segments: int | str | Any | None) -> Node:
+def segment_mean(data: Operand, segment_ids: Operand, num_segments: int | str | Any | None, *, edge_mask: Operand = None) -> Node:
     """Row `r` is the mean of the rows of `data` whose id is `r`, as in `send_ue_recv`. Ids have any order."""
 
-def segment_min(data: Operand, segment_ids: Operand, optional: Iterable[Operand] = (), *, num_segments: int | str | Any | None) -> Node:
+def segment_min(data: Operand, segment_ids: Operand, num_segments: int | str | Any | None, *, edge_mask: Operand = None) -> Node:
     """Row `r` is the minimum of the rows of `data` whose id is `r`, as in `send_ue_recv`. Ids have any order."""
 
-def segment_softmax(data: Operand, segment_ids: Operand, optional: Iterable[Operand] = (), *, num_segments: int | str | Any | None) -> Node:
+def segment_softmax(data: Operand, segment_ids: Operand, num_segments: int | str | Any | None, *, edge_mask: Operand = None) -> Node:
     """`exp(data)` scaled to sum to 1 over the rows that share an id, safe from overflow. Masked rows are 0."""
 
-def segment_sum(data: Operand, segment_ids: Operand, optional: Iterable[Operand] = (), *, num_segments: int | str | Any | None) -> Node:
+def segment_sum(data: Operand, segment_ids: Operand, num_segments: int | str | Any | None, *, edge_mask: Operand = None) -> Node:
     """Row `r` is the sum of the rows of `data` whose id is `r`, as in `send_ue_recv`. Ids have any order."""
 
 def selu(a: Operand, alpha: float = 1.6732632423543772, scale: float = 1.0507009873554805) -> Node:
     """`scale * elu(a, alpha)`."""
 
-def send_u_recv(x: Operand, src_index: Operand, dst_index: Operand, optional: Iterable[Operand] = (), reduce_op: Literal['sum', 'mean', 'max', 'min'] = 'sum', out_size: int | str | Any | None = None) -> Node:
+def send_u_recv(x: Operand, src_index: Operand, dst_index: Operand, reduce_op: Literal['sum', 'mean', 'max', 'min'] = 'sum', out_size: int | str | Any | None = None, *, edge_mask: Operand = None) -> Node:
     """As `send_ue_recv`, with the messages `x[src_index[e]]`."""
 
-def send_ue_recv(x: Operand, y: Operand, src_index: Operand, dst_index: Operand, optional: Iterable[Operand] = (), message_op: Literal['add', 'sub', 'mul', 'div'] = 'add', reduce_op: Literal['sum', 'mean', 'max', 'min'] = 'sum', out_size: int | str | Any | None = None) -> Node:
+def send_ue_recv(x: Operand, y: Operand, src_index: Operand, dst_index: Operand, message_op: Literal['add', 'sub', 'mul', 'div'] = 'add', reduce_op: Literal['sum', 'mean', 'max', 'min'] = 'sum', out_size: int | str | Any | None = None, *, edge_mask: Operand = None) -> Node:
     """Row `r` reduces the messages `x[src_index[e]] <message_op> y[e]` of the edges with `dst_index[e] == r`."""
 
-def send_uv(x: Operand, y: Operand, src_index: Operand, dst_index: Operand, optional: Iterable[Operand] = (), message_op: Literal['add', 'sub', 'mul', 'div'] = 'add') -> Node:
+def send_uv(x: Operand, y: Operand, src_index: Operand, dst_index: Operand, message_op: Literal['add', 'sub', 'mul', 'div'] = 'add', *, edge_mask: Operand = None) -> Node:
     """Row `e` is `x[src_index[e]] <message_op> y[dst_index[e]]`, or 0 where `edge_mask` is 0."""
 
 def shard(table: Operand, num_shards: int, shard_size: int, shard_headers: Sequence[str]) -> Node:

@@ -1,5 +1,6 @@
 """What the message-passing ops share: the order of their operands, and the checks of their indices."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -36,6 +37,18 @@ class EdgeOp(SignatureOp):
         self.into = into
         self.index_names = self._fixed[len(places) :]
         self._reduce_op = reduce_op
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        whole, kind = super().__signature__, inspect.Parameter
+        own = [
+            each.replace(kind=kind.POSITIONAL_OR_KEYWORD)
+            for each in whole.parameters.values()
+            if each.name != "optional"
+        ]
+        return whole.replace(
+            parameters=[*own, kind("edge_mask", kind.KEYWORD_ONLY, default=None, annotation="Operand")]
+        )
 
     def signature(self) -> str:
         return super().signature().replace(", [optional]", "") + ", edge_mask=None"

@@ -1,7 +1,7 @@
 """A PyTorch model as a function that takes the module's own arguments."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import jax
@@ -22,11 +22,16 @@ from lower.calls.options import Options
 _OURS = "key", "prefix", "parameters"
 """The keywords of a call that are not the module's, unless it has an argument of that name."""
 
-jax.tree_util.register_pytree_node(
-    calling.Record,
-    lambda record: (list(record.values()), tuple(record)),
-    lambda names, values: calling.Record(zip(names, values, strict=True)),
-)
+
+def _flattened(record: calling.Record) -> tuple[list[Any], tuple[str, ...]]:
+    return list(record.values()), tuple(record)
+
+
+def _unflattened(names: tuple[str, ...], values: Iterable[Any]) -> calling.Record:
+    return calling.Record(zip(names, values, strict=True))
+
+
+jax.tree_util.register_pytree_node(calling.Record, _flattened, _unflattened)
 
 
 def load(

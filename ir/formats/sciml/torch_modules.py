@@ -37,7 +37,8 @@ def trace(module: Any, name: str | None, *, training: bool) -> tuple[Model, Arra
         graph, tensors = torch_tracer.record(module, network, training=training)
         return _Translation(module, tensors, network, training).run(graph)
     except UnsupportedLayerError as error:
-        raise UnsupportedLayerError(*error.args[:4], [*error.args[4], _WAY_OUT]) from None
+        others = [*error.args[4], _WAY_OUT]
+        raise UnsupportedLayerError(error.network, error.node, error.target, error.reason, others) from None
     except NetworkError:
         raise
     except Exception as error:  # The module's own code ran, on stand-ins for tensors.

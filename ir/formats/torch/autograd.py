@@ -62,7 +62,7 @@ def lost_blocks(program: ExportedProgram) -> Iterator[tuple[fx.Node, str]]:
                 yield blocks[1], "PyTorch's export drops a no_grad inside an autocast; put it outside, or use detach"
 
 
-def _subclasses(base: type) -> Iterator[Any]:
+def _subclasses(base: Any) -> Iterator[Any]:
     for each in base.__subclasses__():
         yield each
         yield from _subclasses(each)
@@ -96,7 +96,7 @@ def _name(node: fx.Node) -> str:
 def _block(node: Any) -> fx.Graph:
     """Gives the code under `no_grad` or `autocast`, whose inputs are the node's last arguments."""
     reference = next(each for each in node.args if isinstance(each, fx.Node))
-    graph: fx.Graph = getattr(node.graph.owning_module, reference.target).graph  # type: ignore[arg-type]
+    graph: fx.Graph = getattr(node.graph.owning_module, reference.target).graph
     return graph
 
 

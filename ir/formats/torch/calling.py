@@ -65,11 +65,11 @@ def layout_of(spec: pytree.TreeSpec, leaves: Iterator[Layout]) -> Layout:
     if spec.is_leaf():
         return next(leaves)
     members = [layout_of(child, leaves) for child in spec.children()]
-    own = spec.context if spec.type is collections.namedtuple else spec.type
+    own: Any = spec.context if spec.type is collections.namedtuple else spec.type
     fields = getattr(own, "_fields", None) or (issubclass(own, tuple) and getattr(own, "__match_args__", None))
     if fields:
         return Container("named tuple", own.__name__, dict(zip(fields, members, strict=True)))
-    names = spec.context[0] if dataclasses.is_dataclass(own) and not issubclass(own, Mapping) else spec.context
+    names = spec.context[0] if not issubclass(own, Mapping) and dataclasses.is_dataclass(own) else spec.context
     if isinstance(names, list) and len(names) == len(members):
         kind = "dict" if own in (dict, collections.OrderedDict) else "record"
         return Container(kind, own.__name__, dict(zip(names, members, strict=True)))

@@ -10,24 +10,29 @@ from unittest import mock
 import numpy as np
 import torch
 from torch.export import ExportedProgram
-from torch.fx.experimental import _config as config
 from torch.utils import _pytree as pytree
 
 from ir.errors import FormatError, InputError, UnsupportedError, shortened
 from ir.formats.storage import Source
 from ir.formats.torch.autograd import own_backward
+from ir.formats.torch.branches import missing_guards, noting_branches
+from ir.formats.torch.decomposing import recurrences_by_shape
 from ir.formats.torch.snapshots import Snapshot
 from ir.formats.torch.tensors import to_tensor
 
 _ADVICE = {
     "data-dependent": "Choose with torch.where or torch.cond, or state what holds with torch._check.",
+    "a fake tensor in the exported": "Write x.detach() in place of x.data.",
     "Cache": "For a Hugging Face model, give use_cache=False among the example's keywords.",
     "Constraints violated": "Use torch.export.Dim.AUTO, and an example whose open sizes are 2 or more.",
     "": "Check that the module runs on the example, and see https://docs.pytorch.org/docs/stable/export.html.",
 }
 
 
-def export(module: torch.nn.Module, args: Any, keywords: Mapping[str, Any] | None, shapes: Any) -> ExportedProgram:
+def export(
+    module: torch.nn.Module, args: Any, keywords: Mapping[str, Any] | None, shapes: Any
+) -> tuple[ExportedProgram, list[Any]]:
+    """Gives the program, and the guards that it lacks."""
     name, snapshot = type(module).__name__, Snapshot(module)
     if args is None and keywords is None:
         raise InputError(f"exporting {name} needs example inputs; give a tuple of them after the module")
@@ -37,10 +42,12 @@ def export(module: torch.nn.Module, args: Any, keywords: Mapping[str, Any] | Non
         with (
             torch.inference_mode(False),
             torch.enable_grad(),
-            config.patch(backed_size_oblivious=True),  # Or `if x.shape[0] == 1` would leave no guard.
             warnings.catch_warnings(action="ignore", category=FutureWarning),
             _noting_hidden_gradients() as problems,
+            noting_branches() as branches,
+            recurrences_by_shape(),
         ):
+            warnings.filterwarnings("ignore", ".*_flat_weights")  # PyTorch warns of its own recurrent layers.
             program = torch.export.export(module, args, keywords, dynamic_shapes=shapes)
         if snapshot.has_drawn():
             problems.append("it draws from Python's or NumPy's generator, which would be frozen; use torch.rand")
@@ -52,7 +59,7 @@ def export(module: torch.nn.Module, args: Any, keywords: Mapping[str, Any] | Non
         snapshot.restore()
     if problems:
         raise UnsupportedError(f"cannot load {name}: {'; '.join(dict.fromkeys(problems))}")
-    return program
+    return program, missing_guards(branches, module, program, snapshot)
 
 
 def _own_copy(example: Any) -> Any:

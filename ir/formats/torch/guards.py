@@ -3,7 +3,7 @@
 import ast
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from torch.export import ExportedProgram
@@ -15,18 +15,23 @@ from ir.formats.torch.sizes import NoFormula, Sizes, label_of
 
 _SIZE = re.compile(r"L((?:\[[^]]*\]|\.\w+)+?)\.size\(\)\[(\d+)\]")
 _LAYOUT = re.compile(r"\.stride\(\)|\.storage_offset\(\)")
-_NAMES = {
+_NAMES: dict[type, str] = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv"},
     **{ast.Mod: "mod", ast.Pow: "pow", ast.USub: "neg", ast.Not: "sym_not", ast.And: "and_", ast.Or: "or_"},
     **{ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"},
 }
+_SIGNS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 _CALLS = {"max": "sym_max", "min": "sym_min", "float": "sym_float", "int": "trunc", "sqrt": "_sym_sqrt"}
 _ADVICE = "PyTorch exported the program only for sizes with {}; export it with an example like this input"
 
 
-def add_guards(graph: Graph, program: ExportedProgram, sizes: Sizes, shapes: Mapping[str, Any]) -> None:
-    """`shapes` has each input's, by the label of its place among the arguments."""
-    for text, holds in [*_ranges(program, sizes), *_conditions(program, shapes)]:
+def add_guards(
+    graph: Graph, program: ExportedProgram, branches: Sequence[Any], sizes: Sizes, shapes: Mapping[str, Any]
+) -> None:
+    """`shapes` has each input's, by the label of its place. `branches` are further conditions, in SymPy."""
+    for text, holds in dict(
+        [*_ranges(program, sizes), *_conditions(program, shapes), *(_relation(each, sizes) for each in branches)]
+    ).items():
         if holds is not True:
             graph.assert_(_ADVICE.format(text), holds, ())
 
@@ -39,6 +44,16 @@ def _ranges(program: ExportedProgram, sizes: Sizes) -> Iterator[tuple[str, Any]]
                 yield f"{size} >= {limits.lower}", numbers.apply("ge", size, int(limits.lower))
             if limits.upper < 2**31:
                 yield f"{size} <= {limits.upper}", numbers.apply("le", size, int(limits.upper))
+
+
+def _relation(relation: Any, sizes: Sizes) -> tuple[str, Any]:
+    try:
+        left, right = map(sizes.of_expression, relation.args if relation.is_Relational else [relation] * 2)
+    except NoFormula:
+        raise UnsupportedError(
+            f"the module branches on `{relation}`, which cannot be checked; use fixed sizes"
+        ) from None
+    return f"{left} {relation.rel_op} {right}", numbers.apply(_SIGNS[relation.rel_op], left, right)
 
 
 def _conditions(program: ExportedProgram, shapes: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -58,7 +58,7 @@ def read_model(
 ) -> Model:
     """`example` is a module's arguments, keywords and dynamic shapes."""
     if isinstance(given, torch.nn.Module):
-        name, program, problems = type(given).__name__, exporting.export(given, *example), []
+        name, (program, branches), problems = type(given).__name__, exporting.export(given, *example), []
     else:
         if any(each is not None for each in example):
             raise InputError("an exported program has its example and its dynamic shapes already; leave them out")
@@ -67,10 +67,10 @@ def read_model(
         source = given if isinstance(given, ExportedProgram | Source) else read_file(given)
         name = "the program" if isinstance(source, ExportedProgram) else source.name
         program = source if isinstance(source, ExportedProgram) else exporting.read_program(source)
-        problems = list(autograd.custom_functions(program))
+        branches, problems = [], list(autograd.custom_functions(program))
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # PyTorch warns of its own code.
         reader = _Reader(program, operators or {}, max_steps, return_buffers)
-    reader.graph.trace(reader.result, [])
+    reader.graph.trace(lambda: reader.result(branches), [])
     if problems := [*problems, *autograd.lost_blocks(program), *reader.translation.problems]:
         raise refusal(name, problems)
     graph = without_masked_reads(reader.graph.finalize().set_as_main())
@@ -100,8 +100,8 @@ class _Reader:
             changed = {self.names[str(x.target)]: at for at, x in enumerate(signature.output_specs) if x.kind in kinds}
             self.outputs = Container("tuple", "tuple", {0: self.outputs, 1: Container("dict", "dict", changed)})
 
-    def result(self) -> Any:
-        given = self._add_inputs()
+    def result(self, branches: Sequence[Any]) -> Any:
+        given = self._add_inputs(branches)
         specs = self._program.graph_signature.input_specs
         stored = {str(spec.target): spec.kind for spec in specs if spec.kind in _STORED}
         parameters = {name: self._parameter(name, stored[name]) for name in self._tensors if name in stored}
@@ -135,7 +135,7 @@ class _Reader:
             name, to_array(tensor), trainable=kind is InputKind.PARAMETER and tensor.requires_grad
         )
 
-    def _add_inputs(self) -> dict[int, Any]:
+    def _add_inputs(self, branches: Sequence[Any]) -> dict[int, Any]:
         """Gives the nodes by their placeholders' positions, and checks their sizes."""
         labels = {position: label_of(str(path)) for position, path in calling.paths(self.inputs)}
         examples = {position: self._placeholders[position].meta["val"] for position in labels}
@@ -144,13 +144,15 @@ class _Reader:
                 raise UnsupportedError(f"the argument {labels[position]} is a dynamic number; make it a tensor")
         self._sizes.name_inputs({labels[position]: example.shape for position, example in examples.items()})
         types = {at: ArrayType(tuple(map(self._sizes.of, x.shape)), scalar_of(x.dtype)) for at, x in examples.items()}
-        nodes = {}
+        nodes: dict[int, Node] = {}
         for name, layout in self.inputs.varying.items():
             node = self.graph.input(_type_of(calling.built(layout, types.__getitem__)), name)
             nodes.update(
                 zip((position for position, _ in calling.paths(layout)), tree_leaves(node.unpack()), strict=True)
             )
-        add_guards(self.graph, self._original, self._sizes, {labels[at]: of.shape for at, of in types.items()})
+        add_guards(
+            self.graph, self._original, branches, self._sizes, {labels[at]: of.shape for at, of in types.items()}
+        )
         return nodes
 
 

@@ -67,12 +67,12 @@ class Sizes:
 
     def of(self, size: Any) -> Any:
         """Raises `NoFormula` if there is none."""
-        return self._whole(size.node.expr) if isinstance(size, torch.SymInt) else size
+        return self.of_expression(size.node.expr) if isinstance(size, torch.SymInt) else size
 
     def is_from_inputs(self, size: torch.SymInt) -> bool:
         return not any(str(symbol).startswith("u") for symbol in size.node.expr.free_symbols)
 
-    def _whole(self, expression: Any) -> Any:
+    def of_expression(self, expression: Any) -> Any:
         kind = type(expression).__name__
         if expression.is_Integer:
             return int(expression)
@@ -88,7 +88,7 @@ class Sizes:
                 return numerator // denominator
         if kind not in _FUNCTIONS:
             raise NoFormula
-        return _FUNCTIONS[kind](*map(self._whole, expression.args))
+        return _FUNCTIONS[kind](*map(self.of_expression, expression.args))
 
     def _ratio(self, expression: Any) -> tuple[Any, Any]:
         """Follows arithmetic in floats where that is exact, or rounds only once, as in `n * 0.5` and `n / 3`."""
@@ -107,7 +107,7 @@ class Sizes:
             return functools.reduce(
                 lambda x, y: (x[0] * y[1] + y[0] * x[1], x[1] * y[1]), map(self._exact, expression.args)
             )
-        return self._whole(expression.args[0] if type(expression).__name__ == "ToFloat" else expression), 1
+        return self.of_expression(expression.args[0] if type(expression).__name__ == "ToFloat" else expression), 1
 
 
 def _subtracts(expression: Any) -> bool:

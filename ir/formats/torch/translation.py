@@ -96,7 +96,7 @@ class Translation:
             keywords = {key: value for key, value in keywords.items() if key not in RECORDED}
         if name not in TRANSLATORS:
             is_op = isinstance(target, torch._ops.OpOverload)
-            advice = f"; supply it with operators={{{target._schema.name!r}: ...}}" if is_op else ""  # type: ignore[union-attr]
+            advice = f"; supply it with operators={{{target._schema.name!r}: ...}}" if is_op else ""
             raise UnsupportedError(f"this operator is not supported{advice}")
         return TRANSLATORS[name](Site(node, self._graph, self._sizes, self._max_steps), *args, **keywords)
 

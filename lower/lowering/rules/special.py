@@ -33,6 +33,20 @@ def _polygamma(a: Array, n: int) -> Array:
     return _reflected(lambda x: lax.polygamma(jnp.full_like(x, n), x), sign, sign * jnp.inf, a)
 
 
+@jax.custom_jvp
+def _digamma(a: Array) -> Array:
+    return jnp.where(a == 0, -jnp.copysign(jnp.inf, a), lax.digamma(a))
+
+
+@jax.custom_jvp
+def _lgamma(a: Array) -> Array:
+    return lax.lgamma(a)
+
+
+_digamma.defjvps(lambda tangent, _, a: tangent * _polygamma(a, 1))
+_lgamma.defjvps(lambda tangent, _, a: tangent * _digamma(a))
+
+
 def _zeta(a: Array, b: Array) -> Array:
     total = _reflected(lambda x: jax.scipy.special.zeta(a, x), 1 - 2 * lax.stop_gradient(a % 2), jnp.inf, b)
     is_undefined = (a < 1) | ((b < 0) & (b != jnp.floor(b)) & (a != jnp.floor(a)))
@@ -43,8 +57,8 @@ _FUNCTIONS: dict[Any, Callable[..., Array]] = {
     ops.erfc: lax.erfc,
     ops.erfinv: lax.erf_inv,
     ops.ndtri: jax.scipy.special.ndtri,
-    ops.lgamma: lax.lgamma,
-    ops.digamma: lambda a: jnp.where(a == 0, -jnp.copysign(jnp.inf, a), lax.digamma(a)),
+    ops.lgamma: _lgamma,
+    ops.digamma: _digamma,
     ops.polygamma: _polygamma,
     ops.igamma: lax.igamma,
     ops.igammac: lax.igammac,

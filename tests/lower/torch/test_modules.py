@@ -157,6 +157,12 @@ def test_layers_stay_whole(layer, shape, op):
     assert_same_with_gradients(model, net, torch.randn(shape))
 
 
+def test_a_recurrent_layer_takes_any_number_of_steps():
+    net = module(lambda self, x: self.layer(x)[0], layer=nn.LSTM(3, 4, batch_first=True))
+    model = lower.torch.load(net, torch.randn(2, 5, 3), dynamic_shapes=({0: Dim.AUTO, 1: Dim.AUTO},), buckets="auto")
+    assert_same_with_gradients(model, net, torch.randn(3, 7, 3))
+
+
 @dataclasses.dataclass
 class Result:
     scores: torch.Tensor
@@ -265,6 +271,11 @@ def test_open_sizes_have_names_and_their_guards_are_checks(tmp_path):
 def test_a_batch_of_one_is_right_or_refused(forward):
     with pytest.raises(ir.RunError, match="x_0"):
         lower.torch.load(module(forward), (X,), dynamic_shapes=ANY_BATCH)(X[:1])
+
+
+def test_a_shortcut_for_a_batch_of_one_is_no_reason_to_refuse_it():
+    net = module(lambda self, x: x.mean(0) if x.shape[0] > 1 else x[0])
+    assert_same(lower.torch.load(net, (X,), dynamic_shapes=ANY_BATCH)(X[:1]), X[0])
 
 
 @torch.library.custom_op("tests::triple", mutates_args=())

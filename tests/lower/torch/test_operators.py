@@ -22,9 +22,9 @@ from torch.utils import _pytree as pytree
 import ir
 import lower.torch
 
-# These draw, read memory that was never written, or leave signs and orders to the library.
+# These give a type that NumPy lacks, draw, read memory that was never written, or leave signs to the library.
 _UNDEFINED = re.compile(
-    r"empty|resize|jiterator|sparse|lowrank|dropout|fractional|rrelu|^rand|^normal|svd$|\.eigh?$|\.eigvals$|qr$|lstsq|ldl_"
+    r"bfloat16|empty|resize|jiterator|sparse|lowrank|dropout|fractional|rrelu|^rand|^normal|svd$|\.eigh?$|\.eigvals$|qr$|lstsq|ldl_"
 )
 OPERATORS = {
     op.full_name: op
@@ -35,7 +35,10 @@ OPERATORS = {
 }
 KINKED = [
     *["abs", "amax", "clamp", "max.reduction_with_dim", "maximum", "median", "linalg.vector_norm", "pow", "cdist"],
-    *(f"nn.functional.{name}" for name in ["hardtanh", "hardswish", "leaky_relu", "max_pool2d", "normalize"]),
+    *(
+        f"nn.functional.{name}"
+        for name in ["hardtanh", "hardswish", "leaky_relu", "max_pool2d", "normalize", "binary_cross_entropy"]
+    ),
 ]
 
 
@@ -55,9 +58,7 @@ class Call(torch.nn.Module):
 
 
 def assert_matches(found, expected, where):
-    expected = (
-        expected.detach().resolve_conj().resolve_neg().numpy() if torch.is_tensor(expected) else np.int32(expected)
-    )
+    expected = expected.numpy(force=True) if torch.is_tensor(expected) else np.int32(expected)
     scale = np.abs(expected[np.isfinite(expected)]).max(initial=1) if expected.dtype.kind in "fc" else 0
     np.testing.assert_allclose(np.asarray(found), expected, 1e-3, 1e-4 * scale, err_msg=where, strict=True)
 

@@ -1,6 +1,7 @@
 """Convolutions."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from ir import ops
 from ir.core.node import Node
@@ -24,7 +25,13 @@ def _convolution(
     groups: int,
 ) -> Node:
     stride, padding, dilation = (for_each_axis(each, x.ndim - 2) for each in (stride, padding, dilation))
-    steps = {"stride": stride, "pad_low": padding, "pad_high": padding, "dilation": dilation, "groups": groups}
+    steps: dict[str, Any] = {
+        "stride": stride,
+        "pad_low": padding,
+        "pad_high": padding,
+        "dilation": dilation,
+        "groups": groups,
+    }
     if is_transposed:
         return ops.conv_transpose(x, weight, bias, output_padding=for_each_axis(output_padding, x.ndim - 2), **steps)
     return ops.conv(x, weight, bias, **steps)

@@ -40,7 +40,11 @@ def _cholesky(site: Site, a: Node, upper: bool) -> Node:
 @translates("cholesky_solve")
 def _cholesky_solve(site: Site, b: Node, factor: Node, upper: bool) -> Node:
     lower = _adjoint(factor) if upper else factor
-    return _adjoint(lower).triangular_solve(lower.triangular_solve(b), False)
+    solution = _adjoint(lower).triangular_solve(lower.triangular_solve(b), False)
+    # PyTorch reads one triangle, and yet gives the other the gradient that it would have if that were read too.
+    other, fixed = xp.triu(with_gradient_of(xp.zeros_like(lower), lower), k=1), xp.tril(lower).stop_gradient()
+    change = (other @ _adjoint(fixed) + fixed @ _adjoint(other)) @ solution
+    return solution - _adjoint(fixed).triangular_solve(fixed.triangular_solve(change), False)
 
 
 translates("linalg_cholesky_ex")(lambda site, a, *, upper, check_errors: (_cholesky(site, a, upper), _info(a)))

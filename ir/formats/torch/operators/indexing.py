@@ -1,5 +1,6 @@
 """Reading and writing at indices. One that is out of range fails the run, as in PyTorch."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -108,6 +109,11 @@ def _combined(x: Node, key: tuple[Any, ...], source: Node, reduce: str | None, i
         return _combined(x.cast(i32), key, source.cast(i32), reduce, include_self).cast(bit)
     start = x if include_self else x.at[key].set(_neutral(reduce, x))
     result: Node = getattr(start.at[key], _COMBINES[reduce])(source)
+    if reduce in ("amax", "amin") and x.dtype.is_float and not include_self:
+        # PyTorch counts an element that is left out among the ties, and drops its share of the gradient.
+        is_best = source.equal(result[key])
+        ties = x.equal(result).cast(x.dtype).at[key].add(is_best.cast(x.dtype))
+        return with_gradient_of(result, x.at[key].set(0).at[key].add(is_best.where(source, 0)) / ties.maximum(1))
     if reduce != "mean":
         return result
     counts = xp.full_like(x, int(include_self)).at[key].add(1).maximum(1)
@@ -132,7 +138,7 @@ def _scatter(
     return site.shaped(_combined(x, tuple(grid), _like(source, index) if source.ndim else source, reduce, include_self))
 
 
-translates("scatter_add")(lambda site, *args: _scatter(site, *args, "sum"))
+translates("scatter_add")(functools.partial(_scatter, reduce="sum"))
 
 
 @translates("index_reduce")
@@ -148,7 +154,7 @@ def _index_add(site: Site, x: Node, dim: int, index: Node, source: Node, *, alph
     return _index_reduce(site, x, dim, index, source if alpha == 1 else source * site.cast(alpha), "sum")
 
 
-translates("index_copy")(lambda site, *args: _index_reduce(site, *args, None))
+translates("index_copy")(functools.partial(_index_reduce, reduce=None))
 
 
 @translates("masked_scatter")
@@ -160,6 +166,4 @@ def _masked_scatter(site: Site, x: Node, mask: Node, source: Node) -> Node:
     return mask.where(taken.reshape(site.shape), x)
 
 
-@translates("one_hot")
-def _one_hot(site: Site, index: Node, classes: Any) -> Node:
-    return index.one_hot(index.max() + 1 if classes == -1 else classes, i64)
+translates("one_hot")(lambda site, index, classes: index.one_hot(site.shape[-1], i64))

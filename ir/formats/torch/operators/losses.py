@@ -1,44 +1,46 @@
-"""The losses that PyTorch does not decompose."""
+"""The losses whose decompositions have other gradients than they have."""
 
-import math
-from typing import Any
-
-import ir.numpy as xp
-from ir import ops
 from ir.core.node import Node
-from ir.formats.torch.operators.common import with_gradient_of
+from ir.formats.torch.operators.common import vector, widened
 from ir.formats.torch.table import Site, translates
-from ir.types import i32
-
-_IMPOSSIBLE = -1e30
-"""The logarithm of a path that cannot be. Unlike -inf, it keeps gradients finite."""
+from ir.types import bit, i32
 
 
-@translates("_ctc_loss _ctc_loss.Tensor")
-def _ctc_loss(
-    site: Site, scores: Node, targets: Node, steps: Any, lengths: Any, blank: int, zero_infinity: bool
-) -> tuple[Node]:
-    """Sums over the alignments of the labels, with a blank around each."""
-    batch = scores.shape[1]
-    steps, lengths = (xp.asarray(each).astype(i32).reshape([batch, 1]) for each in (steps, lengths))
-    states = site.graph.arange(2 * targets.shape[-1] + 1)  # type: ignore[operator]
-    is_label = (states % 2).equal(1) & (states // 2 < lengths)
-    places = states // 2 + (lengths.cum_sum(0) - lengths if targets.ndim == 1 else 0)
-    padded = targets.astype(i32).pad(low=[0], high=[1]).broadcast_to([batch, targets.shape[-1] + 1])  # type: ignore[operator]
-    labels = is_label.where(padded.take_along_axis(is_label.where(places, 0), 1), blank)
-    may_skip = is_label & labels.not_equal(labels.pad(blank, low=[2], high=[0])[:, :-2])
+def _reduced(losses: Node, reduction: int) -> Node:
+    return losses.mean() if reduction == 1 else losses.sum() if reduction == 2 else losses
 
-    def step(paths: Node, row: Node) -> tuple[Node, None]:
-        time, own = row
-        one, two = (paths.pad(_IMPOSSIBLE, low=[shift], high=[0])[:, :-shift] for shift in (1, 2))
-        after = paths.logaddexp(one).logaddexp(may_skip.where(two, _IMPOSSIBLE)) + own.take_along_axis(labels, 1)
-        return (time < steps).where(after.maximum(_IMPOSSIBLE), paths), None
 
-    start = states.equal(0).where(site.cast(0), _IMPOSSIBLE).broadcast_to(labels.shape)
-    rows = ops.zip([site.graph.arange(scores.shape[0]).array_to_vector(), scores.array_to_vector()])
-    paths, _ = ops.iterate(step, start, rows)
-    is_end = states.equal(2 * lengths) | states.equal(2 * lengths - 1)
-    loss = -is_end.where(paths, _IMPOSSIBLE).logsumexp([1])
-    # PyTorch's gradient assumes that the scores are those of a softmax, and so has this further term.
-    total = (site.graph.arange(scores.shape[0])[:, None] < steps.T).where(scores.exp().sum([2]), 0).sum([0])
-    return ((loss > -_IMPOSSIBLE / 2).where(math.inf, with_gradient_of(loss, loss + total)),)
+@translates("binary_cross_entropy")
+def _binary_cross_entropy(site: Site, x: Node, target: Node, weight: Node | None, reduction: int) -> Node:
+    """At 0 and 1 its logarithms and its gradient are both bounded, each in its own way."""
+    x = site.graph.assert_("a probability lies outside of 0 to 1", ((x >= 0) & (x <= 1)).all(), x)
+    x, aim = widened(x), widened(target)
+    is_extreme = x * (1 - x) < 1e-12
+    fixed, usual = x.stop_gradient(), is_extreme.where(0.5, x)
+    bounded = (aim - 1) * (-fixed).log1p().maximum(-100) - aim * fixed.log().maximum(-100)
+    extreme = bounded + (x - fixed) * (fixed - aim) * 1e12
+    losses = is_extreme.where(extreme, (aim - 1) * (-usual).log1p() - aim * usual.log())
+    return site.cast(_reduced(losses if weight is None else losses * widened(weight), reduction))
+
+
+@translates("multi_margin_loss")
+def _multi_margin(
+    site: Site, x: Node, target: Node, power: int, margin: float, weight: Node | None, reduction: int
+) -> Node:
+    x, target = x.reshape([-1, vector(x).shape[-1]]), target.reshape([-1, 1])
+    excess = (margin - x.take_along_axis(target, 1) + x).relu() ** power
+    excess = target.equal(site.graph.arange(x.shape[1], target.dtype)).where(0, excess)
+    return site.shaped(_reduced((excess if weight is None else excess * weight.gather(target)).mean([1]), reduction))
+
+
+@translates("multilabel_margin_loss_forward")
+def _multilabel_margin(site: Site, x: Node, target: Node, reduction: int) -> tuple[Node]:
+    """Each row lists its labels, up to a -1."""
+    x, target = (each.reshape([-1, vector(each).shape[-1]]) for each in (x, target))
+    counts = (target < 0).cast(i32).cum_sum(1).equal(0)
+    labels = counts.where(target, 0)
+    is_label = (labels.one_hot(x.shape[1], bit) & counts[..., None]).any([1])
+    excess = (1 - x.take_along_axis(labels, 1)[..., None] + x[:, None]).relu()
+    return (
+        site.shaped(_reduced((counts[..., None] & ~is_label[:, None]).where(excess, 0).sum([1]).mean([1]), reduction)),
+    )

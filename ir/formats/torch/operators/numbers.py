@@ -15,6 +15,11 @@ from ir.numpy.dtypes import graph_for
 from ir.types import bit, f32, f64, i32, i64
 from ir.types.formulas import Formula, Real, maximum, minimum
 
+
+def _rounded(function: Callable[[Node], Node], x: Node) -> Node:
+    return function(x).astype(i64 if x.dtype.bits == 64 else i32)
+
+
 _COMPARISONS = {"eq": ops.equal, "ne": ops.not_equal, "lt": xp.less, "le": xp.less_equal}
 _COMPARISONS |= {"gt": xp.greater, "ge": xp.greater_equal}
 _ARITHMETIC = "add", "sub", "mul", "floordiv", "mod", "truediv", "pow", "neg", "pos"
@@ -22,20 +27,18 @@ _ROUNDINGS = {"floor": xp.floor, "ceil": xp.ceil, "trunc": xp.trunc, "sym_int": 
 _ON_NODES: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in (*_ARITHMETIC, "and_", "or_", "abs", "lshift", "rshift")},
     **_COMPARISONS,
-    **{
-        name: lambda x, f=function: f(x).astype(i64 if x.dtype.bits == 64 else i32)
-        for name, function in _ROUNDINGS.items()
-    },
+    **{name: functools.partial(_rounded, function) for name, function in _ROUNDINGS.items()},
     **{f"_sym_{name}": getattr(xp, name) for name in ("sqrt", "sin", "cos", "tan", "tanh", "log2")},
     **{"sym_max": xp.maximum, "sym_min": xp.minimum, "sym_not": operator.invert, "sym_float": lambda x: x},
 }
 _ON_SIZES: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in _ARITHMETIC if name != "pos"},
-    **{"sym_float": lambda size: size * 1.0, "_sym_sqrt": lambda size: size**0.5},
+    "sym_float": lambda size: size * 1.0,
+    "_sym_sqrt": lambda size: size**0.5,
 }
 _ON_WHOLE_SIZES: dict[str, Callable[..., Any]] = {
     **{"sym_max": maximum, "sym_min": minimum},
-    **dict.fromkeys(_ROUNDINGS, lambda size: size),
+    **dict.fromkeys(_ROUNDINGS, functools.partial(operator.add, 0)),
 }
 
 

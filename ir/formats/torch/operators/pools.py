@@ -1,16 +1,16 @@
 """Pools."""
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import ir.numpy as xp
 from ir import ops
 from ir.core.node import Node
-from ir.formats.torch.operators.common import for_each_axis
+from ir.formats.torch.operators.common import for_each_axis, with_gradient_of
 from ir.formats.torch.table import Site, translates
 from ir.types import f64, i64
+from ir.types.dimensions import product
 from ir.types.formulas import minimum
 
 Ints = Sequence[int]
@@ -26,7 +26,8 @@ def _geometry(rank: int, window: Ints, stride: Ints, padding: Ints, ceil_mode: b
 def _max_pool(
     rank: int, site: Site, x: Node, window: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool
 ) -> tuple[Node, Any]:
-    steps = _geometry(rank, window, stride, padding, ceil_mode) | {"dilation": for_each_axis(dilation, rank)}
+    steps = _geometry(rank, window, stride, padding, ceil_mode)
+    steps["dilation"] = for_each_axis(dilation, rank)
 
     def windows(axis: int) -> tuple[Node, Node]:
         starts = site.graph.arange(site.shape[axis]) * steps["stride"][axis] - steps["pad_low"][axis]
@@ -53,10 +54,10 @@ def _places_of_maxima(x: Node, windows: Windows) -> Node:
     for axis, (places, is_inside) in enumerate(windows):
         key = tuple(slice(None) if each % rank == axis else None for each in range(2 * rank))
         flat, counts = flat * x.shape[axis - rank] + places[key], counts & is_inside[key]
-    shape = [*flat.shape[:rank], math.prod(flat.shape[rank:])]
+    shape = [*flat.shape[:rank], product(flat.shape[rank:])]
     flat, counts = flat.reshape(shape), counts.reshape(shape)
     flat = counts.where(flat, flat.take_along_axis(counts.argmax(-1, True), -1))
-    values = x.reshape([*x.shape[:-rank], math.prod(x.shape[-rank:])]).gather(flat, -1)
+    values = x.reshape([*x.shape[:-rank], product(x.shape[-rank:])]).gather(flat, -1)
     return flat.broadcast_to(values.shape).take_along_axis(values.argmax(-1, True), -1)[..., 0].cast(i64)
 
 
@@ -82,3 +83,12 @@ for _rank in 2, 3:
     translates(f"avg_pool{_rank}d")(functools.partial(_avg_pool, _rank))
     translates(f"adaptive_max_pool{_rank}d")(_adaptive_max_pool)
     translates(f"_adaptive_avg_pool{_rank}d")(lambda site, x, sizes: ops.adaptive_avg_pool(x, sizes))
+
+
+@translates("max_unpool2d max_unpool3d")
+def _max_unpool(site: Site, x: Node, places: Node, sizes: Ints, *geometry: Ints) -> Node:
+    """Of elements with one place the last stays, and yet each gets the gradient."""
+    rows = [product(x.shape[: -len(sizes)]), product(x.shape[-len(sizes) :])]
+    x, places = x.reshape(rows), places.reshape(rows)
+    spread = xp.zeros([rows[0], product(sizes)], dtype=x.dtype).at[site.graph.arange(rows[0])[:, None], places]
+    return with_gradient_of(spread.set(x), spread.add(x)).reshape(site.shape)

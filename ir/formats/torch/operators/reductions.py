@@ -74,7 +74,11 @@ def _logsumexp(site: Site, x: Node, dims: Any, keepdim: bool) -> Node:
 
 @translates("var.correction")
 def _variance(site: Site, x: Node, dims: Any, *, correction: Any, keepdim: bool) -> Node:
-    options = {"axis": axes_of(x, dims), "keepdims": keepdim, "correction": 1 if correction is None else correction}
+    options: dict[str, Any] = {
+        "axis": axes_of(x, dims),
+        "keepdims": keepdim,
+        "correction": 1 if correction is None else correction,
+    }
     return xp.var(x.real, **options) + xp.var(x.imag, **options) if x.dtype.is_complex else xp.var(x, **options)
 
 

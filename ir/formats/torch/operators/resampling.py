@@ -22,7 +22,7 @@ def _resize(options: dict[str, Any], site: Site, x: Node, sizes: Any, *rest: Any
     return x.resize(site.shape[-rank:], **options)
 
 
-for _stem, _options in {
+_KINDS: dict[str, dict[str, Any]] = {
     "upsample_nearest{}d": {"mode": "nearest", "coordinates": "asymmetric"},
     "_upsample_nearest_exact{}d": {"mode": "nearest", "coordinates": "tf_half_pixel_for_nn"},
     "upsample_linear1d": {"mode": "linear"},
@@ -31,7 +31,8 @@ for _stem, _options in {
     "upsample_bicubic2d": {"mode": "cubic"},
     "_upsample_bilinear2d_aa": {"mode": "linear", **_ANTIALIASED},
     "_upsample_bicubic2d_aa": {"mode": "cubic", **_ANTIALIASED},
-}.items():
+}
+for _stem, _options in _KINDS.items():
     for _name in map(_stem.format, (1, 2, 3)):
         translates(f"{_name} {_name}.vec")(functools.partial(_resize, _options))
 

@@ -66,7 +66,9 @@ def _unique_consecutive(site: Site, x: Node, has_inverse: bool, has_counts: bool
 @translates("bincount")
 def _bincount(site: Site, x: Node, weights: Node | None, least: int) -> Node:
     length = xp.concat([x.astype(i64) + 1, xp.asarray([least], dtype=i64)]).max()
-    return xp.zeros(length, dtype=site.scalar).scatter(x, site.cast(1 if weights is None else weights), combine="add")
+    return xp.zeros(length.as_size(), dtype=site.scalar).scatter(
+        x, site.cast(1 if weights is None else weights), combine="add"
+    )
 
 
 @translates("histc")

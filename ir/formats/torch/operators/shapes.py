@@ -1,7 +1,6 @@
 """Views and other rearrangements."""
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from ir.formats.torch.operators.common import axes_of, from_front
 from ir.formats.torch.table import Site, require, translates
 from ir.numpy.manipulation import along
 from ir.types import i32
+from ir.types.dimensions import product
 from ir.types.formulas import Formula, evaluate, maximum, minimum
 
 _TO_THE_END = 2**62
@@ -118,7 +118,7 @@ def _in_memory(site: Site, x: Node, size: Sequence[Any], stride: Sequence[Any], 
     example: torch.Tensor = site.example(0)
     strides = list(map(site.sizes.of, example.stride()))
     order = sorted(range(x.ndim), key=lambda axis: -evaluate(strides[axis], site.sizes.hints))
-    dense = {axis: math.prod(x.shape[each] for each in order[at + 1 :]) for at, axis in enumerate(order)}
+    dense = {axis: product(x.shape[each] for each in order[at + 1 :]) for at, axis in enumerate(order)}
     is_dense = all(x.shape[axis] == 1 or strides[axis] == dense[axis] for axis in order) or 0 in x.shape
     require(is_dense, "it reads the memory of a tensor that has gaps or repeats; call contiguous first")
     places = site.cast(0 if offset is None else offset - site.sizes.of(example.storage_offset()), i32)

@@ -30,6 +30,10 @@ def _log_ndtr(x: Node) -> Node:
     return is_low.where((_erfcx(-low) / 2).log() - low * low, (-high.erfc() / 2).log1p())
 
 
+def _sinc(x: Node) -> Node:
+    return x.equal(0).where(1, x.sin() / x.equal(0).where(1, x))
+
+
 def _unscaled(scaled: Callable[[Node], Node]) -> Callable[[Node], Node]:
     """In two halves, since the exponential overflows before the product does."""
     return lambda x: scaled(x) * (x.abs() / 2).exp() * (x.abs() / 2).exp()
@@ -45,12 +49,18 @@ pointwise("special_i0e", ops.bessel_i0e)
 pointwise("special_i1e", ops.bessel_i1e)
 pointwise("i0 special_modified_bessel_i0", _unscaled(ops.bessel_i0e))
 pointwise("special_i1 special_modified_bessel_i1", _unscaled(ops.bessel_i1e))
-pointwise("special_spherical_bessel_j0", lambda x: xp.isinf(x).where(0, x.equal(0).where(1, x.sin() / x)))
+pointwise("special_spherical_bessel_j0", lambda x: xp.isinf(x).where(0, _sinc(x)))
+pointwise("sinc", lambda x: _sinc(x * math.pi))
 
 
 @translates("polygamma")
 def _polygamma(site: Site, n: int, x: Node) -> Node:
-    return site.cast(x).polygamma(n) if n else site.cast(x).digamma()
+    x = site.cast(x)
+    if n != 1:
+        return x.polygamma(n) if n else x.digamma()
+    is_low = x < 0.5  # PyTorch reflects these, and so is finite at the negative poles.
+    plain = is_low.where(1 - x, x).polygamma(1)
+    return is_low.where((math.pi / (math.pi * is_low.where(x, 0.5)).sin()).square() - plain, plain)
 
 
 Step = Callable[[Node, Node, Node, Node], Node]
