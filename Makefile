@@ -10,7 +10,7 @@ ON_DEVICE := $(if $(filter cpu,$(DEVICE)),,$(VENV)/.installed-$(PLATFORM))
 export JAX_PLATFORMS := $(if $(ON_DEVICE),$(PLATFORM)$(shell echo ,))cpu
 export XLA_PYTHON_CLIENT_PREALLOCATE := false
 
-.PHONY: demo test test-torch test-slow test-floats test-install fuzz lint bench docs clean
+.PHONY: demo test test-torch test-converters test-slow test-floats test-install fuzz lint bench docs clean
 
 demo: $(VENV)/.installed-base
 	$(BIN)/python examples/demo.py
@@ -23,6 +23,11 @@ test-torch: $(VENV)/.installed-test $(VENV)/.installed-test-torch $(ON_DEVICE)
 	$(BIN)/python -c 'import onnxscript, torch, transformers'
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal $(ARGS) \
 		$$(grep -rl --include='test_*.py' 'importorskip("torch"' tests)
+
+# ONNX Runtime's optimiser for transformers needs PyTorch.
+test-converters: $(VENV)/.installed-test $(VENV)/.installed-test-torch $(VENV)/.installed-test-converters $(ON_DEVICE)
+	$(BIN)/python -c 'import huggingface_hub, onnxmltools, skl2onnx'
+	$(BIN)/python -m pytest -q -m slow $(ARGS) tests/lower/onnx/test_onnx_converters.py tests/lower/onnx/test_onnx_optimised.py
 
 test-floats: $(VENV)/.installed-test $(ON_DEVICE)
 	$(BIN)/python -m tests.lower.lowering.test_float_graphs $(or $(ARGS),0 2000)

@@ -15,6 +15,7 @@ MODULES = [
     "calls",
     "message_passing",
     "onnx_models",
+    "converted",
     "networks",
     "operators",
     "buckets",

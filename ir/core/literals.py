@@ -86,6 +86,8 @@ def format_leaf(leaf: Value, of: ArrayType) -> str:
     """A number for a scalar. For an array, a flat list in row-major order. A complex number is its two parts."""
     if of.scalar.is_complex:
         return format_leaf(np.stack([leaf.real, leaf.imag], -1), of.scalar.real[*of.shape, 2])
+    if of.scalar.is_narrow:
+        return format_leaf(np.asarray(leaf).astype(of.scalar.carrier.dtype), of.with_scalar(of.scalar.carrier))
     flat = map_arrays(np.ravel, leaf)
     if of.scalar.is_float:
         elements = [format_float(element, of.scalar) for element in flat]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ir.errors import GraphError, brief
-from ir.types import SCALAR_OF_DTYPE, ArrayType, ScalarType
+from ir.types import REAL_OF_DTYPE, ArrayType, ScalarType
 
 Dtype = ScalarType | str
 """A scalar type, or the name of a dtype that graphs lack."""
@@ -30,7 +30,7 @@ CONSTANTS = {f"DT_{word.upper()}": name for word, name in SPELLINGS.items() if w
 CATEGORIES = {"numbertype": _NUMBERS, "numerictype": _NUMBERS, "quantizedtype": _QUANTIZED, "realnumbertype": _REALS}
 CATEGORIES_IN_SETS = {**CATEGORIES, "realnumerictype": _REALS}
 
-_SCALARS = {dtype.name: scalar for dtype, scalar in SCALAR_OF_DTYPE.items()}
+_SCALARS = {dtype.name: scalar for dtype, scalar in REAL_OF_DTYPE.items() if not scalar.is_narrow}
 
 
 def name_of(dtype: Dtype) -> str:

@@ -1,5 +1,6 @@
 """`ir.save` and `ir.load`. To add a format, add an entry to `FORMATS`."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -67,4 +68,11 @@ def save(graph: Graph | Context, path: FilePath) -> None:
 
     If this fails, a file that was there before stays whole and loadable.
     """
+    warn_if_named_onnx(path, "ir.save writes our text form")
     text.write(runnable_graph(graph), as_path(path))
+
+
+def warn_if_named_onnx(path: FilePath, what: str) -> None:
+    if as_path(path).suffix.lower() == ".onnx":
+        message = f"{what}, which no ONNX tool reads; for an ONNX file, use the save method of a loaded ONNX model"
+        warnings.warn(message, RuntimeWarning, stacklevel=3)

@@ -28,7 +28,11 @@ _KINDS = {
     "complex floating": ["complex"],
     "numeric": ["signed", "unsigned", "float", "complex"],
 }
-_STANDARD = [scalar for scalar in SCALAR_TYPES.values() if not scalar.is_wide and scalar not in (types.f16, types.bf16)]
+_STANDARD = [
+    scalar
+    for scalar in SCALAR_TYPES.values()
+    if not scalar.is_wide and scalar not in (types.f16, types.bf16, *types.NARROW_TYPES)
+]
 
 
 def graph_for(device: Device, *operands: Operand) -> Graph:

@@ -132,11 +132,16 @@ def matrix_rank(x: Operand, /, *, rtol: Operand = None) -> Node:
 
 
 def pinv(x: Operand, /, *, rtol: Operand = None) -> Node:
+    """The singular vectors serve only as fixed bases, so the derivatives hold for repeated singular values too."""
     x = node_of(x)
-    u, values, vh = x.svd()
+    u, values, vh = x.stop_gradient().svd()
     kept = _are_significant(x, values, rtol)
-    inverted = (values * 0 + kept.cast(values.scalar)) / kept.where(values, 1)  # The first term carries a NaN.
-    return _adjoint(vh) * inverted.astype(x.dtype)[..., None, :] @ _adjoint(u)
+    scales = (kept.cast(values.scalar) / kept.where(values, 1)).astype(x.dtype)[..., None, :]
+    left, right = u * scales, _adjoint(vh) * scales
+    dropped = eye(values.shape[-1], dtype=x.dtype, device=x.device) * (~kept).astype(x.dtype)[..., None, :]
+    columns, rows = x @ right, _adjoint(x) @ left
+    of_columns, of_rows = ((_adjoint(each) @ each + dropped).solve(_adjoint(each)) for each in (columns, rows))
+    return _adjoint(of_rows) @ (_adjoint(left) @ columns) @ of_columns
 
 
 def matrix_power(x: Operand, n: int, /) -> Node:

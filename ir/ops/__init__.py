@@ -27,6 +27,7 @@ from ir.ops import (  # noqa: F401  Importing a family registers its ops.
     coordinates,
     detection,
     draws,
+    forests,
     functions,
     indexing,
     joins,

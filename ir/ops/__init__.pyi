@@ -276,6 +276,9 @@ def floor_divide(a: Operand, b: Operand) -> Node:
 def fmod(a: Operand, b: Operand) -> Node:
     """The remainder with the sign of `a`. An integer divisor of 0 fails the run."""
 
+def forest(rows: Operand, features: Operand, limits: Operand, children: Operand, leaves: Operand, combine: Literal['sum', 'min', 'max'] = 'sum') -> Node:
+    """For each of `[n, columns]` rows and each group of trees, combines the leaves that the row reaches."""
+
 def fourier(a: Operand, inverse: bool = False) -> Node:
     """The discrete Fourier transform of `[..., n, 2]`, whose last axis holds real and imaginary parts."""
 
@@ -744,6 +747,9 @@ def unique(a: Operand, axis: int | None = None, sorted: bool = True, size: int |
 
 def unique_all(a: Operand, axis: int | None = None, sorted: bool = True, scalar_type: ScalarType = i32, size: int | str | Any | None = None) -> Node:
     """`unique` as the field `values`, with the `indices` where each first occurs, and their `counts`."""
+
+def unpack_bits(a: Operand, bits: int) -> Node:
+    """The fields of this width in each `u8`, lowest first, as `u8` side by side along the last axis."""
 
 def unzip(a: Operand) -> Node:
     """A tuple or a named tuple of vectors, from a vector of those."""

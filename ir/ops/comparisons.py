@@ -39,7 +39,7 @@ is_nan = unary("IsNan", "Whether a float is NaN.", FLOATS, np.isnan, gives_bits=
 is_finite = unary("IsFinite", "Whether a float is neither infinite nor NaN.", FLOATS, np.isfinite, gives_bits=True)
 
 
-@primitive("Where", elementwise=True, traits=Trait.LINEAR | Trait.HALF_SAFE | Trait.COMPLEX)
+@primitive("Where", elementwise=True, traits=Trait.LINEAR | Trait.HALF_SAFE | Trait.COMPLEX | Trait.NARROW)
 def where(condition: Bits, a: ArrayType, b: ArrayType) -> Type:
     """`a` where the condition is 1, else `b`. All three broadcast, and both choices are computed."""
     choices = broadcast_type(a, b)

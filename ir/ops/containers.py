@@ -74,7 +74,7 @@ tuple_get.rule("any")(lambda walk, members, *, index: members[index])
 named_tuple_get.rule("any")(lambda walk, members, *, key: members[walk.node.operands[0].tuple_type.position(key)])
 
 
-@primitive("CreateVector", traits=Trait.COMPLEX)
+@primitive("CreateVector", traits=Trait.COMPLEX | Trait.NARROW)
 def create_vector(*elements: Type, element_type: Type) -> Type:
     """A vector of the operands, each of exactly the element type. There may be none."""
     for position, element in enumerate(elements):
@@ -91,7 +91,7 @@ def _create_vector(walk: Walk, *elements: Value, element_type: Type) -> Value:
 @primitive(
     "VectorGet",
     effects=lambda node: fails_unless_in_range(node.operands[1], node.operands[0].type.length),
-    traits=Trait.COMPLEX,
+    traits=Trait.COMPLEX | Trait.NARROW,
 )
 def vector_get(vec: VectorType, index: Type) -> Type:
     """An element of a vector, by a scalar `u32` or `u64`. An index out of range fails the run."""
@@ -109,7 +109,7 @@ def _vector_get(walk: Walk, vec: Value, index: Array) -> Value:
     return map_arrays(lambda array: walk.take(array, index, 0), vec)
 
 
-@primitive("Repeat", traits=Trait.COMPLEX)
+@primitive("Repeat", traits=Trait.COMPLEX | Trait.NARROW)
 def repeat(a: Type, *, n: Length) -> Type:
     """A vector of `n` copies of the operand. `n` may be 0, or a named dimension."""
     return VectorType(n, a)

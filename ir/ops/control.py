@@ -208,7 +208,7 @@ def _print(walk: Walk, input: Value, *, message: str) -> Value:
     return input
 
 
-@primitive("Assert", effects=Effect.FAILS, function_name="assert_", traits=Trait.COMPLEX)
+@primitive("Assert", effects=Effect.FAILS, function_name="assert_", traits=Trait.COMPLEX | Trait.NARROW)
 def assert_(condition: Bits, input: Type, *, message: str) -> Type:
     """The second operand. Fails the run if the condition, a scalar bit, is 0, even if nothing uses the result."""
     _require_scalar_bit(condition, "the condition")

@@ -1,6 +1,7 @@
 """Changing the scalar type: numerically, or between integers and their bits."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import ml_dtypes
@@ -17,13 +18,14 @@ from ir.types.dimensions import agree
 from ir.values import Array, Value, Wide, arrays_of, from_integers, to_integers
 
 
-@primitive("Cast", elementwise=True, traits=Trait.LINEAR | Trait.COMPLEX)
+@primitive("Cast", elementwise=True, traits=Trait.LINEAR | Trait.COMPLEX | Trait.NARROW)
 def cast(a: ArrayType, *, scalar_type: ScalarType) -> Type:
     """Converts each element.
 
     Integers wrap to a narrower type and round to the nearest float. Floats round toward zero to an integer,
     stop at its type's limits, and give 0 for NaN. Anything but zero becomes the bit 1. A complex number becomes only
-    another, or a bit.
+    another, or a bit. A narrow float is reached by way of `f32`, and has no gradient. Beyond its range it is infinite
+    if it can be, else NaN, or else its largest value.
     """
     if a.scalar.is_complex and not (scalar_type.is_complex or scalar_type is bit):
         raise GraphError(f"a cast to {scalar_type} would drop the imaginary part; take .real or abs first")
@@ -34,7 +36,18 @@ def cast(a: ArrayType, *, scalar_type: ScalarType) -> Type:
 
 @cast.rule("numpy")
 def _cast(walk: Walk, a: Value, *, scalar_type: ScalarType) -> Value:
-    source = walk.node.operands[0].scalar
+    return cast_by(_converted, a, walk.node.operands[0].scalar, scalar_type)
+
+
+def cast_by(convert: Callable[..., Value], a: Value, source: ScalarType, target: ScalarType) -> Value:
+    """`convert(a, source, target)` is for the ordinary types, and a narrow one goes by way of its carrier."""
+    result = convert(a.astype(source.carrier.dtype) if source.is_narrow else a, source.carrier, target.carrier)
+    if target.is_narrow and target.carrier.is_integer and source.carrier.is_float:
+        result = result.clip(target.min, target.max)
+    return result.astype(target.dtype) if target.is_narrow else result
+
+
+def _converted(a: Value, source: ScalarType, scalar_type: ScalarType) -> Value:
     if scalar_type is bit:
         return np.asarray((to_integers(a) if isinstance(a, Wide) else widen(a)) != 0)
     if source.is_float and scalar_type.is_integer:

@@ -19,11 +19,11 @@ from ir.types.dimensions import agree, merge
 from ir.values import Array, filled
 
 
-@primitive("Bitcast", elementwise=True, traits=Trait.LINEAR)
+@primitive("Bitcast", elementwise=True, traits=Trait.LINEAR | Trait.NARROW)
 def bitcast(a: ArrayType, *, scalar_type: ScalarType) -> Type:
     """Reads the bits of each integer or float as a number of another type of the same width, up to 64."""
     for leaf in (a, a.with_scalar(scalar_type)):
-        require_kind(leaf, NUMBERS, max_bits=64)
+        require_kind(leaf.with_scalar(leaf.scalar.carrier), NUMBERS, max_bits=64)
     if a.scalar.bits != scalar_type.bits:
         raise GraphError(f"the widths of {a.scalar} and {scalar_type} differ; use cast")
     return a.with_scalar(scalar_type)

@@ -10,14 +10,15 @@ from ir.core.node import Node
 from ir.core.registry.signature import Indices, Ints, composite, primitive
 from ir.core.registry.traits import Trait
 from ir.errors import GraphError
-from ir.ops.common import FLOATS, common_scalar, require_kind
+from ir.ops.common import FLOATS, common_scalar, require_kind, require_rank
 from ir.ops.convolutions import conv
 from ir.ops.products import matmul
 from ir.ops.windows import Sliding, padded_for_windows
 from ir.padding.padder import Padder
+from ir.padding.rules import pads_by, through_body
 from ir.padding.values import Padded
 from ir.types import ArrayType, ScalarType, Shape, Type, f32, i8, i16, i32, u8, u16
-from ir.types.dimensions import broadcast, shapes_agree
+from ir.types.dimensions import broadcast, product, shapes_agree
 
 
 def _require_quantized(scalar: ScalarType) -> None:
@@ -63,6 +64,24 @@ def dequantize(a: Indices, scale: ArrayType, zero_point: Indices | None = None) 
 def _dequantize(a: Node, scale: Node, zero_point: Node | None = None) -> Node:
     step = _widened(scale)
     return (centered(a, zero_point).cast(step.scalar) * step).cast(scale.scalar)
+
+
+@primitive("UnpackBits", traits=Trait.UNPACKS)
+def unpack_bits(a: ArrayType, *, bits: int) -> Type:
+    """The fields of this width in each `u8`, lowest first, as `u8` side by side along the last axis."""
+    require_rank(a, 1)
+    if a.scalar is not u8 or bits not in (2, 4):
+        raise GraphError(f"expected u8 in fields of 2 or 4 bits, got {a} in fields of {bits}")
+    return a.with_shape((*a.shape[:-1], product([a.shape[-1], 8 // bits])))
+
+
+@composite(unpack_bits)
+def _unpack_bits(a: Node, *, bits: int) -> Node:
+    fields = (a[..., None] >> list(range(0, 8, bits))) & (2**bits - 1)
+    return fields.reshape([*a.shape[:-1], product([a.shape[-1], 8 // bits])])
+
+
+pads_by(through_body, unpack_bits)
 
 
 @primitive("IntegerMatmul", traits=Trait.NEVER_MEANS_TO_WRAP | Trait.OWN_KERNEL)

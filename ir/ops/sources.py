@@ -16,19 +16,19 @@ from ir.types import ArrayType, ScalarType, Type, format_dim, i32, is_size
 from ir.values import TypedValue, Value, filled
 
 
-@primitive("Input", traits=Trait.COMPLEX)
+@primitive("Input", traits=Trait.COMPLEX | Trait.NARROW)
 def input(*, type: Type) -> Type:
     """The next argument of the graph."""
     return type
 
 
-@primitive("Parameter", traits=Trait.COMPLEX)
+@primitive("Parameter", traits=Trait.COMPLEX | Trait.NARROW)
 def parameter(*, value: TypedValue, trainable: bool = True) -> Type:
     """A named input of the root graph with a stored value. One that is not trainable is a buffer."""
     return value.type
 
 
-@primitive("Constant", traits=Trait.COMPLEX)
+@primitive("Constant", traits=Trait.COMPLEX | Trait.NARROW)
 def constant(*, value: TypedValue) -> Type:
     """A fixed value of any type."""
     return value.type

@@ -74,7 +74,8 @@ class Driver:
 
     def _note_protection(self, asked: Node, node: Node) -> None:
         # An annotation is for another tool, which would miss it.
-        if node.annotations or (self._job.is_protected is not None and self._job.is_protected(asked)):
+        is_narrow = any(each.type.has_narrow for each in (node, *node.operands))  # Patterns know ordinary types.
+        if node.annotations or is_narrow or (self._job.is_protected is not None and self._job.is_protected(asked)):
             self._protected.add(node)
 
     def run(self) -> Graph:

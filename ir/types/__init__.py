@@ -50,7 +50,7 @@ class ScalarType:
     """The type of one element. `f32[2, 3]` is short for `array_type([2, 3], f32)`."""
 
     name: str
-    kind: Literal["bit", "unsigned", "signed", "float", "complex"]
+    kind: Literal["bit", "unsigned", "signed", "float", "complex", "narrow"]
     bits: int
     dtype: np.dtype[Any]
     """How elements are stored. A 128-bit integer is two arrays of this dtype."""
@@ -85,6 +85,16 @@ class ScalarType:
         return SCALAR_TYPES[f"f{self.bits // 2}"] if self.is_complex else self
 
     @property
+    def is_narrow(self) -> bool:
+        """Whether it is only for storage: a float of up to 8 bits, or an integer of 2 or 4."""
+        return self.kind == "narrow"
+
+    @property
+    def carrier(self) -> ScalarType:
+        """The ordinary type that holds each value of a narrow one. Any other type gives itself."""
+        return {"f": f32, "i": i8, "u": u8}[self.name[0]] if self.is_narrow else self
+
+    @property
     def is_integer(self) -> bool:
         """True from 8 to 128 bits; `bit` is not an integer type."""
         return self.kind in ("signed", "unsigned")
@@ -100,11 +110,11 @@ class ScalarType:
 
     @property
     def min(self) -> int:
-        return -(1 << self.bits - 1) if self.is_signed else 0
+        return -(1 << self.bits - 1) if self.carrier.is_signed else 0
 
     @property
     def max(self) -> int:
-        return (1 << self.bits - self.is_signed) - 1
+        return (1 << self.bits - self.carrier.is_signed) - 1
 
 
 def _integer_pair(bits: int) -> tuple[ScalarType, ScalarType]:
@@ -125,10 +135,22 @@ f32 = ScalarType("f32", "float", 32, np.dtype(np.float32))
 f64 = ScalarType("f64", "float", 64, np.dtype(np.float64))
 c64 = ScalarType("c64", "complex", 64, np.dtype(np.complex64))
 c128 = ScalarType("c128", "complex", 128, np.dtype(np.complex128))
+u2 = ScalarType("u2", "narrow", 2, np.dtype(ml_dtypes.uint2))
+i2 = ScalarType("i2", "narrow", 2, np.dtype(ml_dtypes.int2))
+u4 = ScalarType("u4", "narrow", 4, np.dtype(ml_dtypes.uint4))
+i4 = ScalarType("i4", "narrow", 4, np.dtype(ml_dtypes.int4))
+f4e2m1 = ScalarType("f4e2m1", "narrow", 4, np.dtype(ml_dtypes.float4_e2m1fn))
+f8e4m3fn = ScalarType("f8e4m3fn", "narrow", 8, np.dtype(ml_dtypes.float8_e4m3fn))
+f8e4m3fnuz = ScalarType("f8e4m3fnuz", "narrow", 8, np.dtype(ml_dtypes.float8_e4m3fnuz))
+f8e5m2 = ScalarType("f8e5m2", "narrow", 8, np.dtype(ml_dtypes.float8_e5m2))
+f8e5m2fnuz = ScalarType("f8e5m2fnuz", "narrow", 8, np.dtype(ml_dtypes.float8_e5m2fnuz))
+f8e8m0 = ScalarType("f8e8m0", "narrow", 8, np.dtype(ml_dtypes.float8_e8m0fnu))
 
+NARROW_TYPES = u2, i2, u4, i4, f4e2m1, f8e4m3fn, f8e4m3fnuz, f8e5m2, f8e5m2fnuz, f8e8m0
 COMPLEX_OF = {f32: c64, f64: c128}
 SCALAR_TYPES = {
-    s.name: s for s in (bit, u8, i8, u16, i16, u32, i32, u64, i64, u128, i128, f16, bf16, f32, f64, c64, c128)
+    s.name: s
+    for s in (bit, u8, i8, u16, i16, u32, i32, u64, i64, u128, i128, f16, bf16, f32, f64, c64, c128, *NARROW_TYPES)
 }
 SCALAR_OF_DTYPE = {s.dtype: s for s in SCALAR_TYPES.values() if not s.is_wide}
 REAL_OF_DTYPE = {dtype: s for dtype, s in SCALAR_OF_DTYPE.items() if not s.is_complex}
@@ -169,6 +191,10 @@ class Type:
     @cached_property
     def has_complex(self) -> bool:
         return any(member.has_complex for member in self.members)
+
+    @cached_property
+    def has_narrow(self) -> bool:
+        return any(member.has_narrow for member in self.members)
 
     @property
     def needs_x64(self) -> bool:
@@ -240,6 +266,10 @@ class ArrayType(Type):
     @property
     def has_complex(self) -> bool:
         return self.scalar.kind == "complex"
+
+    @property
+    def has_narrow(self) -> bool:
+        return self.scalar.kind == "narrow"
 
     def __repr__(self) -> str:
         return self.scalar.name + (format_shape(self.shape) if self.shape else "")

@@ -150,6 +150,7 @@ class TypedValue:
             or not self.size
             or not isinstance(self.type, ArrayType)
             or self.type.has_complex
+            or self.type.has_narrow
         ):
             return None
         for array in arrays_of(self.value):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from ir import types
@@ -35,6 +36,16 @@ def as_array(given: Any, where: str) -> np.ndarray[Any, Any]:
 def convert(array: np.ndarray[Any, Any], scalar: ScalarType, where: str) -> Value:
     if array.dtype == scalar.dtype and not scalar.is_wide:
         return array
+    if (own := types.SCALAR_OF_DTYPE.get(array.dtype)) is not None and own.is_narrow:
+        return convert(array.astype(own.carrier.dtype), scalar, where)
+    if scalar.is_narrow and scalar.carrier.is_float:
+        array = convert(array, scalar.carrier, where)
+        if (beyond := array[np.isfinite(array) & (abs(array) > float(ml_dtypes.finfo(scalar.dtype).max))]).size:
+            raise InputError(f"{where}: {beyond[0]} is too large for {scalar}")
+        result = array.astype(scalar.dtype)
+        if (lost := array[np.isfinite(result.astype(array.dtype)) != np.isfinite(array)]).size:
+            raise InputError(f"{where}: {scalar} cannot hold {lost[0]}")
+        return result
     is_float = array.dtype.kind not in "biuO"
     if array.dtype.kind == "c" and not scalar.is_complex:
         raise InputError(f"{where}: expected real numbers for {scalar}, got complex ones; take their .real or abs")

@@ -210,7 +210,9 @@ def _convert_traced(given: Array, scalar: ScalarType, where: str) -> Array:
     """A tracer's elements cannot be looked at, so its dtype alone must show that none changes."""
     source = types.SCALAR_OF_DTYPE.get(given.dtype)
     if source is not None and not scalar.is_wide:
-        if source.is_complex or scalar.is_complex:
+        if source.is_narrow or scalar.is_narrow:
+            safe = False
+        elif source.is_complex or scalar.is_complex:
             safe = scalar.is_complex and source.is_inexact
         elif source.is_float or scalar.is_float:
             safe = scalar.is_float and (source.is_float or source.bits < scalar.bits)

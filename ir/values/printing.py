@@ -41,7 +41,8 @@ def _typed_items(value: Value, of: Type, copies: int) -> list[dict[str, Any]]:
     if not copies:
         return []
     if isinstance(of, ArrayType):
-        numbers = np.asarray(value).astype(np.float64) if of.scalar.is_float else to_integers(value)
+        value = np.asarray(value).astype(of.scalar.carrier.dtype) if of.scalar.is_narrow else value
+        numbers = np.asarray(value).astype(np.float64) if of.scalar.carrier.is_float else to_integers(value)
         kind, rows = "array" if of.shape else "scalar", numbers.reshape(copies, *sizes(of.shape)).tolist()
         return [{"kind": kind, "type": of.scalar.name, "value": row} for row in rows]
     if isinstance(of, VectorType):

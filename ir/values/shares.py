@@ -20,7 +20,7 @@ def plain_type(of: Type) -> Type | None:
     """The `T` of a `(T, T, T)` without floats, and None for any other type."""
     if not isinstance(of, TupleType) or of.names is not None or len(of.elements) != 3 or len(set(of.elements)) != 1:
         return None
-    return None if any(leaf.scalar.is_inexact for leaf in of.leaves()) else of.elements[0]
+    return None if any(leaf.scalar.is_inexact or leaf.scalar.is_narrow for leaf in of.leaves()) else of.elements[0]
 
 
 def revealed_type(of: Type) -> Type:

@@ -18,6 +18,7 @@ from ir.types import ArrayType, Dim, Type, as_type, bit, format_dim
 from ir.types.dimensions import bind, bind_formulas, dimension_names, dims_of, paired_dims, sizes
 from ir.types.formulas import names_of
 from ir.values import TypedValue, Value, Wide, arrays_of, build_value, bytes_of
+from ir.values.packing import packed, unpacked
 from lower.artifacts import archive
 from lower.artifacts.assumptions import Assumptions
 
@@ -197,7 +198,7 @@ class _Writer:
     def _arrays(self, stored: TypedValue) -> list[dict[str, Any]]:
         entries = []
         for array, file in zip(arrays_of(stored.value), _array_files(stored.digest), strict=False):
-            self.members[file] = bytes_of(array)
+            self.members[file] = bytes_of(packed(array))
             entries.append({"file": file, "dtype": array.dtype.name, "shape": array.shape})
         return entries
 
@@ -286,7 +287,7 @@ class _Reader:
         def take(leaf: ArrayType) -> Any:
             file = next(files)
             try:
-                return self._members[file].view(leaf.scalar.dtype).reshape(sizes(leaf.shape))
+                return unpacked(self._members[file], leaf.scalar, sizes(leaf.shape))
             except (KeyError, ValueError):
                 raise FormatError(f"{file} is missing, or is no {leaf}") from None
 

@@ -13,6 +13,7 @@ from ir.core.context import runnable_graph
 from ir.core.graph import Graph
 from ir.core.registry.operation import Effect
 from ir.errors import Error, InputError, UnsupportedError, brief, suggest
+from ir.formats.files import warn_if_named_onnx
 from ir.formats.models import Model, growths_of
 from ir.formats.storage import FilePath, as_path
 from ir.passes.masks import without_masked_reads
@@ -114,6 +115,7 @@ def export(
         buckets={} if listed is None else listed.sizes,
         growths={} if listed is None else growths,
     )
+    warn_if_named_onnx(path, "lower.export writes an artifact")
     contents.write(artifact, path)
 
 

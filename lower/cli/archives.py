@@ -12,7 +12,7 @@ import numpy as np
 from ir.errors import FormatError, InputError, UnsupportedError, brief, suggest
 from ir.formats import storage
 from ir.formats.storage import Source
-from ir.types import TupleType, Type, VectorType, bf16
+from ir.types import SCALAR_OF_DTYPE, TupleType, Type, VectorType, bf16
 from ir.values import Array, Wide
 
 RESULT_NAME = "output"
@@ -112,7 +112,10 @@ def array_bytes(leaf: Array) -> bytes:
     assert not isinstance(leaf, Wide)
     array, stream = np.asarray(leaf), io.BytesIO()
     # The format has no bfloat16, and float32 holds each of its values.
-    np.save(stream, array.astype(np.float32) if array.dtype == bf16.dtype else array, allow_pickle=False)
+    scalar = SCALAR_OF_DTYPE[array.dtype]
+    np.save(
+        stream, array.astype(np.float32 if scalar is bf16 else scalar.carrier.dtype, copy=False), allow_pickle=False
+    )
     return stream.getvalue()
 
 

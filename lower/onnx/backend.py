@@ -26,7 +26,12 @@ class PreparedModel(base.BackendRep):
             outputs = self.model(**inputs, **keywords)
         else:
             outputs = self.model(*(inputs if isinstance(inputs, list | tuple) else [inputs]), **keywords)
-        return [jax.tree.map(np.asarray, outputs[name]) for name in self.model.outputs]
+        return [jax.tree.map(_on_host, outputs[name]) for name in self.model.outputs]
+
+
+def _on_host(leaf: Any) -> Any:
+    """The values in a `ZipMap`'s dicts are Python's numbers."""
+    return leaf if isinstance(leaf, float) else np.asarray(leaf)
 
 
 class Backend(base.Backend):

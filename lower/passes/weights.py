@@ -104,6 +104,7 @@ def _interned(table: Recipes, node: Node, operands: tuple[Recipe, ...], axes: Ax
         identity = repr(node.attrs)
         names = frozenset().union(*(operand.parameters for operand in operands))
         elements = sum(operand.source_elements for operand in set(operands))
+        elements = max(elements, _elements(node)) if node.has(Trait.UNPACKS) else elements
     depth = 1 + max((operand.depth for operand in operands), default=0)
     recipe = Recipe(node, operands, axes, names, elements, depth)
     return table.setdefault((node.definition, identity, operands, axes), recipe)

@@ -19,7 +19,7 @@ from tests.support.trees import assert_trees_equal
 
 __all__ = ["ALL_SCALARS", "NARROW_SCALARS", "Case", "assert_trees_equal", "random_case", "random_value"]
 
-ALL_SCALARS = tuple(scalar for scalar in SCALAR_TYPES.values() if not scalar.is_complex)
+ALL_SCALARS = tuple(scalar for scalar in SCALAR_TYPES.values() if not scalar.is_complex and not scalar.is_narrow)
 NARROW_SCALARS = tuple(scalar for scalar in ALL_SCALARS if scalar.bits <= 32)
 LARGEST_FLOAT = 4
 MAX_ELEMENTS = 200

@@ -147,21 +147,23 @@ class SignatureOp(Op):
                 raise GraphError(f"operand {name} must be {description}, got {operand.type}{hint}")
         complete = self._complete(attrs) if attrs or self._attributes else {}
         types = [operand.type for operand in operands]
-        self._require_real(types)
+        self._require_usual(types)
         result = self.type_rule(*types, **complete)
-        self._require_real([result])
+        self._require_usual([result])
         return complete, without_long_formulas(result)
 
     @cached_property
-    def _takes_complex(self) -> bool:
+    def _takes(self) -> Trait:
+        """Its traits, with those for rare types if it does not compute."""
         moves = Trait.IDENTITY | Trait.REARRANGES | Trait.SELECTS | Trait.FREE
-        return bool(self.traits & (Trait.COMPLEX | moves) or self._subgraphs)
+        return Trait.COMPLEX | Trait.NARROW if self.traits & moves or self._subgraphs else self.traits
 
-    def _require_real(self, types: Sequence[Type]) -> None:
-        if not self._takes_complex:
-            for of in types:
-                if of.has_complex:
-                    raise GraphError(f"the op takes no complex numbers, got {of}; apply it to .real and .imag")
+    def _require_usual(self, types: Sequence[Type]) -> None:
+        for of in types:
+            if of.has_complex and Trait.COMPLEX not in self._takes:
+                raise GraphError(f"the op takes no complex numbers, got {of}; apply it to .real and .imag")
+            if of.has_narrow and Trait.NARROW not in self._takes:
+                raise GraphError(f"a narrow type is only for storage, got {of}; cast it to a wider one")
 
     def _complete(self, attrs: Attrs) -> dict[str, Any]:
         for name in attrs:

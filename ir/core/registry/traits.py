@@ -30,6 +30,11 @@ class Trait(enum.Flag):
     COMPLEX = enum.auto()
     """It computes with complex numbers too. An op that only moves values, or has a subgraph, need not say so."""
 
+    NARROW = enum.auto()
+    """It takes or gives the narrow types too. The same ops as above need not say so."""
+    UNPACKS = enum.auto()
+    """Its result has several elements for each that is stored, and yet is no cheaper to compute than to keep."""
+
     STANDS_IN = enum.auto()
     """A pass has added it for another node, which its attribute `place` names in errors."""
 

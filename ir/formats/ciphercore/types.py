@@ -10,7 +10,7 @@ from ir.types.dimensions import sizes
 
 _LIMIT = 2**64
 _KINDS = ("Scalar", "Array", "Vector", "Tuple", "NamedTuple")
-_SCALARS = {name: scalar for name, scalar in SCALAR_TYPES.items() if not scalar.is_inexact}
+_SCALARS = {name: scalar for name, scalar in SCALAR_TYPES.items() if scalar.is_integer or scalar.bits == 1}
 _BY_MODULUS = {(scalar.is_signed, 2**scalar.bits): scalar for scalar in _SCALARS.values()}
 
 
@@ -80,8 +80,8 @@ class TypeLimits:
 
     def _measure(self, of: Type) -> int:
         if isinstance(of, ArrayType):
-            if of.scalar.is_inexact:
-                raise GraphError(f"the format has no floats, got {of.scalar}")
+            if of.scalar.is_inexact or of.scalar.is_narrow:
+                raise GraphError(f"the format has no floats and no narrow types, got {of.scalar}")
             if 0 in map(_size, of.shape):
                 raise GraphError(f"the format has no empty arrays, got {of}")
             return math.prod(sizes(of.shape)) * of.scalar.bits

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+import contextlib
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
+from onnx import version_converter
 
 from ir.core.context import Context
 from ir.core.graph import Graph
@@ -21,11 +23,13 @@ from ir.errors import FormatError, GraphError, InputError, UnsupportedError, bri
 from ir.formats import models
 from ir.formats.models import Instance, Static
 from ir.formats.onnx import signatures
-from ir.formats.onnx.resolution import Library, Supplied
+from ir.formats.onnx.labels import Labels, with_numbers
+from ir.formats.onnx.resolution import OLDEST_OPSET, Library, Supplied
+from ir.formats.onnx.saving import Frame
 from ir.formats.onnx.scope import Refusals
 from ir.formats.onnx.structure import Body, Opsets, read_function, read_graph, read_opsets, require_closed
 from ir.formats.onnx.survey import require_few_nodes, survey
-from ir.formats.onnx.tensors import SCALARS
+from ir.formats.onnx.tensors import SCALARS, NumpyArray
 from ir.formats.onnx.translation import Translation, type_of
 from ir.formats.onnx.values import tensors_of
 from ir.formats.onnx.weights import Weight, find_weights, gather_stored
@@ -51,6 +55,8 @@ class Model(models.Model):
     weights: Mapping[str, Weight]
     static: Static
     """The inputs that the user made part of the signature."""
+    labels: Mapping[str, Labels]
+    frame: Frame
 
     is_general, is_translated = False, True
 
@@ -59,7 +65,7 @@ class Model(models.Model):
         types = {name: signatures.declared_type(declared[name]) for name in self.body.inputs}
         for name, of in types.items():
             graph.input(of or SCALARS.get(declared[name].tensor_type.elem_type, f64), name)
-        self._translation = Translation(self.name, self.body, self.opsets, self.library, self.weights)
+        self._translation = Translation(self.name, self.body, self.opsets, self.library, self.weights, self.labels)
         self._translation.stored_values(graph, {})
         self.undeclared = [name for name, of in types.items() if of is None]
         super().__init__(graph.set_output_node(()).finalize().set_as_main())
@@ -183,6 +189,21 @@ class Model(models.Model):
             weights[name], stored[name] = replace(weights[name], value=value), value.value
         return replace(self, weights=weights, body=replace(self.body, stored=stored))
 
+    def with_inputs(self, names: Collection[str]) -> Self:
+        """Gives the model that takes these inputs too, after its others, in place of their stored values."""
+        stored = {name: array for name, array in self.body.stored.items() if name not in names}
+        weights = {name: weight for name, weight in self.weights.items() if name not in names}
+        return replace(
+            self, weights=weights, body=replace(self.body, stored=stored, inputs=(*self.body.inputs, *names))
+        )
+
+    def with_outputs(self, names: Sequence[str]) -> Self:
+        """Gives the model that gives these values, with all its nodes still."""
+        return replace(self, body=replace(self.body, outputs=tuple(names)), labels={})
+
+    def weight_arrays(self) -> dict[str, NumpyArray]:
+        return {name: np.asarray(weight.value.value) for name, weight in self.weights.items()}
+
 
 def _specialized(general: Graph, layouts: Mapping[str, Any]) -> Graph | None:
     """Gives None if only an import for these sizes will do: a branch does not fit them, or a `Reshape` may meet a 0."""
@@ -199,36 +220,69 @@ def _fused(graph: Graph) -> Graph:
 
 
 def read_model(
-    given: FilePath | Source | onnx.ModelProto,
+    given: FilePath | Source | bytes | onnx.ModelProto,
     static_inputs: Iterable[str] = (),
     operators: Mapping[str, Supplied] | None = None,
+    outputs: Iterable[str] | None = None,
 ) -> Model:
     """Raises a `FormatError` for a malformed model, and one `UnsupportedError` for all that we cannot honour."""
     if isinstance(given, onnx.ModelProto):
-        return _checked(given, "the model", None, static_inputs, operators or {})
+        return _checked(given, "the model", None, static_inputs, operators or {}, outputs)
+    if isinstance(given, bytes | bytearray | memoryview):
+        given = Source(bytes(given), "the model")
     source = given if isinstance(given, Source) else read_file(given)
     try:
         proto = onnx.ModelProto.FromString(source.data)
     except DecodeError:
         raise FormatError(f"{source.name} is truncated, or is not an ONNX model: it does not parse") from None
-    return _checked(proto, source.name, source.path and source.path.parent, static_inputs, operators or {})
+    return _checked(proto, source.name, source.path and source.path.parent, static_inputs, operators or {}, outputs)
+
+
+def _upgraded(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """If it cannot be converted, only the nodes whose operators have changed since are refused."""
+    if 0 < read_opsets(proto.opset_import).get("", OLDEST_OPSET) < OLDEST_OPSET:
+        with contextlib.suppress(Exception):
+            return version_converter.convert_version(proto, OLDEST_OPSET)
+    return proto
+
+
+def _cut(body: Body, outputs: Iterable[str], model: str) -> Body:
+    """Leaves out the nodes that these values do not need."""
+    names = tuple(dict.fromkeys([outputs] if isinstance(outputs, str) else outputs))
+    known = [*body.inputs, *body.stored, *(name for node in body.nodes for name in node.outputs if name)]
+    if unknown := [name for name in names if name not in known]:
+        raise InputError(f"outputs: {model} has no value {brief(unknown[0])}{suggest(unknown[0], known)}")
+    needed, nodes = set(names), []
+    for node in reversed(body.nodes):
+        if not needed.isdisjoint(node.outputs):
+            needed.update(node.reads)
+            nodes.append(node)
+    return replace(body, outputs=names, nodes=tuple(reversed(nodes)))
 
 
 def _checked(
-    proto: onnx.ModelProto, name: str, folder: Path | None, static: Iterable[str], supplied: Mapping[str, Supplied]
+    proto: onnx.ModelProto,
+    name: str,
+    folder: Path | None,
+    static: Iterable[str],
+    supplied: Mapping[str, Supplied],
+    outputs: Iterable[str] | None,
 ) -> Model:
     if not proto.graph.output or not proto.opset_import:
         lacking = "opset" if proto.graph.output else "graph with outputs"
         raise FormatError(f"{name} is truncated, or is not an ONNX model: it has no {lacking}")
     static = [static] if isinstance(static, str) else list(static)
+    proto = _upgraded(proto)
     try:
-        body, frozen = gather_stored(read_graph(proto.graph, folder))
+        body = read_graph(proto.graph, folder)
         require_closed(body, "the graph")
+        body, frozen = gather_stored(body if outputs is None else _cut(body, outputs, name))
+        body, labels, problems = with_numbers(body)
         functions = {(each.domain, each.name, each.overload): read_function(each, folder) for each in proto.functions}
         for (_, function_name, _), function in functions.items():
             require_closed(function.body, f"the function {function_name}")
         library, opsets = Library(functions, dict(supplied)), read_opsets(proto.opset_import)
-        problems = survey(body, library, opsets)
+        problems += survey(body, library, opsets)
         require_few_nodes(body, functions)
     except FormatError as error:
         raise FormatError(f"{name}: {error}") from None
@@ -237,5 +291,7 @@ def _checked(
     for each in static:
         if each not in body.inputs:
             raise InputError(f"static_inputs: {name} has no input {brief(each)}{suggest(each, body.inputs)}")
-    weights = find_weights(body, functions, frozen)
-    return Model(name, body, opsets, library, weights, dict.fromkeys(static, "static_inputs names it"))
+    strings = {each.name for each in proto.graph.initializer if each.data_type == onnx.TensorProto.STRING}
+    weights = {key: weight for key, weight in find_weights(body, functions, frozen).items() if key not in strings}
+    reasons = dict.fromkeys(static, "static_inputs names it")
+    return Model(name, body, opsets, library, weights, reasons, labels, Frame.of(proto, weights, folder))

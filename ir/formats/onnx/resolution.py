@@ -32,13 +32,19 @@ from ir.types import is_size
 OLDEST_OPSET = 7
 NEWEST_OPSET = 29
 """An operator that changes after this is refused until its translator has been checked against the change."""
+NEWEST_ML_OPSET = 5
 
+_UNOFFICIAL = "LayerNormalization", "SimplifiedLayerNormalization"
+"""ONNX Runtime has these in the default domain at any opset."""
+_DERIVED = "Derived from its translator."
+_ATTRIBUTE_KINDS: dict[Any, str] = {int: "INT", ElementType: "INT", float: "FLOAT", str: "STRING", list[int]: "INTS"}
+_ATTRIBUTE_KINDS |= {list[float]: "FLOATS", list[str]: "STRINGS"}
 _CODES = {scalar: code for code, scalar in SCALARS.items()}
 
 
 @dataclass(frozen=True)
 class Standard:
-    """An operator of ONNX's own. Without a translator, it runs through the function body of its schema."""
+    """An operator of ONNX's or of ONNX Runtime's. Without a translator, it runs through its schema's function body."""
 
     schema: OpSchema
     translator: Translator | None
@@ -63,14 +69,40 @@ class Library:
             return function
         if node.domain not in opsets:
             raise FormatError(f"node {node.label} is of the domain {node.domain!r}, which the model does not import")
-        if standard := find_standard(node.domain, node.op_type, opsets[node.domain]):
+        standard = find_standard(node.domain, node.op_type, opsets[node.domain])
+        if standard is None or (standard.translator is not None and (node.domain or standard.schema.doc == _DERIVED)):
+            with contextlib.suppress(GraphError):
+                custom = lookup(CUSTOM_PREFIX + node.op_type)
+                return lambda *nodes, **attributes: nodes[0].graph.custom_op(custom, nodes, **attributes)
+        if standard is not None:
             return standard
-        with contextlib.suppress(GraphError):
-            custom = lookup(CUSTOM_PREFIX + node.op_type)
-            return lambda *nodes, **attributes: nodes[0].graph.custom_op(custom, nodes, **attributes)
+        if node.domain == "com.microsoft.nchwc":
+            raise UnsupportedError("its layout is that of one processor; optimise with ORT_ENABLE_EXTENDED or less")
         raise UnsupportedError(
             f"the operator is not supported at opset {opsets[node.domain]}; supply it with lower.register_op"
         )
+
+
+def _derived_schema(domain: str, op_type: str, translator: Translator) -> OpSchema:
+    """The onnx package has none for ONNX Runtime's operators, so the translator's signature serves."""
+    option = OpSchema.FormalParameterOption
+
+    def parameter(name: str, kind: Any) -> Any:
+        return OpSchema.FormalParameter(name, "tensor(float)", param_option=kind, is_homogeneous=False)
+
+    inputs, attributes = [], []
+    for name, each in translator.parameters.items():
+        is_required, form = each.default is each.empty, translator.forms[name]
+        if each.kind is each.KEYWORD_ONLY:
+            choices = translator.choices(name)
+            kind = getattr(OpSchema.AttrType, _ATTRIBUTE_KINDS[type(choices[0]) if choices else form])
+            attributes.append(OpSchema.Attribute(name, kind, required=is_required))
+        elif each.kind is each.VAR_POSITIONAL:
+            inputs.append(parameter(name, option.Variadic))
+        else:
+            inputs.append(parameter(name, option.Single if is_required else option.Optional))
+    outputs = [parameter("outputs", option.Variadic)]
+    return OpSchema(op_type, domain, 1, _DERIVED, inputs=inputs, outputs=outputs, attributes=attributes)
 
 
 def _schema(domain: str, op_type: str, version: int) -> OpSchema | None:
@@ -82,15 +114,20 @@ def _schema(domain: str, op_type: str, version: int) -> OpSchema | None:
 
 @functools.lru_cache(4096)
 def find_standard(domain: str, op_type: str, version: int) -> Standard | None:
+    operator = f"{domain}.{op_type}" if domain else op_type
     if (schema := _schema(domain, op_type, version)) is None:
-        return None
-    translator = None if domain or schema.since_version > NEWEST_OPSET else TRANSLATORS.get(op_type)
+        if (own := TRANSLATORS.get(operator)) is None or not (domain == "com.microsoft" or operator in _UNOFFICIAL):
+            return None
+        return Standard(_derived_schema(domain, op_type, own), own, {})
+    translator = (
+        None if schema.since_version > (NEWEST_ML_OPSET if domain else NEWEST_OPSET) else TRANSLATORS.get(operator)
+    )
     if translator is None and not (schema.has_function or schema.has_context_dependent_function):  # type: ignore[attr-defined]
         return None
     oldest = _schema(domain, op_type, max(version, OLDEST_OPSET))
     if not domain and oldest is not None and oldest.since_version != schema.since_version:
         raise UnsupportedError(
-            f"opset {version} is older than {OLDEST_OPSET}; convert the model with onnx.version_converter"
+            f"opset {version} is older than {OLDEST_OPSET}, and onnx.version_converter cannot convert the model"
         )
     defaults = (each.default_value for each in schema.attributes.values())
     return Standard(schema, translator, {each.name: read_attribute(each) for each in defaults if each.name})

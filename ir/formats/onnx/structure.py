@@ -73,6 +73,8 @@ class Body:
     """The types of a graph's inputs and outputs."""
     serialized: bytes = b""
     """A subgraph as it came, if its operator may have to build a function body around it."""
+    defaults: tuple[str, ...] = ()
+    """The stored values that are declared as inputs too, and so may be given."""
 
     @cached_property
     def reads(self) -> dict[str, None]:
@@ -114,8 +116,9 @@ def read_graph(proto: onnx.GraphProto, folder: Path | None, serialized: bytes = 
     declared = {each.name: onnx.TypeProto.FromString(each.type.SerializeToString()) for each in proto.input}
     nodes = _in_order([_read_node(node, folder) for node in proto.node], {*declared, *stored})
     inputs = tuple(name for name in declared if name not in stored)
+    defaults = tuple(name for name in declared if name in stored)
     declared = {each.name: onnx.TypeProto.FromString(each.type.SerializeToString()) for each in proto.output} | declared
-    return Body(inputs, tuple(each.name for each in proto.output), nodes, stored, declared, serialized)
+    return Body(inputs, tuple(each.name for each in proto.output), nodes, stored, declared, serialized, defaults)
 
 
 def read_function(proto: onnx.FunctionProto, folder: Path | None = None) -> Function:
@@ -136,7 +139,8 @@ def _read_node(proto: onnx.NodeProto, folder: Path | None) -> OnnxNode:
     if any(isinstance(text, bytes) for text in (proto.domain, proto.op_type, proto.name, *proto.input, *proto.output)):
         raise FormatError(f"the node {proto.name!r} has a name or an operator that is not UTF-8")
     is_control = proto.op_type in ("If", "Loop", "Scan")
-    attributes = {each.name: read_attribute(each, folder, keeps_bytes=not is_control) for each in proto.attribute}
+    given = [each for each in proto.attribute if each.name[:2] != "__"]  # Those are tools' private notes.
+    attributes = {each.name: read_attribute(each, folder, keeps_bytes=not is_control) for each in given}
     inputs, outputs = tuple(proto.input), tuple(proto.output)
     domain, source = _domain(proto.domain), _source(proto)
     return OnnxNode(domain, proto.op_type, proto.overload, proto.name, inputs, outputs, attributes, source)

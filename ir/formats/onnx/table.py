@@ -60,6 +60,7 @@ class Translator:
         self.function, self.note = function, note
         parameters = dict(inspect.signature(function, eval_str=True).parameters)
         self._takes_site = parameters.pop("site", None) is not None
+        self.parameters = parameters
         self.forms = {name: _without_none(each.annotation) for name, each in parameters.items()}
         self._inputs = [each for each in parameters.values() if each.kind is not each.KEYWORD_ONLY]
 
@@ -90,7 +91,7 @@ class Translator:
 
     def _argument(self, position: int, value: Value) -> Any:
         parameter, form = self._parameter(position), self.form_of(position)
-        if form == Anything or (value is None and parameter.default is None):
+        if form == Anything or (value is None and (parameter.default is None or _is_optional(parameter.annotation))):
             return value
         if not isinstance(value, tuple if form == Tensors else Tensor):
             came = "nothing" if value is None else "a tensor" if isinstance(value, Tensor) else "a sequence"
@@ -108,8 +109,11 @@ class Translator:
 
 
 def _without_none(annotation: Any) -> Any:
-    is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
-    return typing.get_args(annotation)[0] if is_union else annotation
+    return typing.get_args(annotation)[0] if _is_optional(annotation) else annotation
+
+
+def _is_optional(annotation: Any) -> bool:
+    return typing.get_origin(annotation) in (typing.Union, types.UnionType)
 
 
 def _as_array(attribute: Any) -> NumpyArray:

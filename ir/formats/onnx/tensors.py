@@ -13,6 +13,7 @@ from ir import types
 from ir.errors import FormatError, UnsupportedError, brief
 from ir.formats.storage import Buffer, read_buffer, require_unpackable
 from ir.types import ScalarType
+from ir.values.packing import packed_length, unpacked
 
 NumpyArray = np.ndarray[Any, Any]
 
@@ -30,6 +31,16 @@ SCALARS: dict[int, ScalarType] = {
     TensorProto.BFLOAT16: types.bf16,
     TensorProto.FLOAT: types.f32,
     TensorProto.DOUBLE: types.f64,
+    TensorProto.UINT2: types.u2,
+    TensorProto.INT2: types.i2,
+    TensorProto.UINT4: types.u4,
+    TensorProto.INT4: types.i4,
+    TensorProto.FLOAT4E2M1: types.f4e2m1,
+    TensorProto.FLOAT8E4M3FN: types.f8e4m3fn,
+    TensorProto.FLOAT8E4M3FNUZ: types.f8e4m3fnuz,
+    TensorProto.FLOAT8E5M2: types.f8e5m2,
+    TensorProto.FLOAT8E5M2FNUZ: types.f8e5m2fnuz,
+    TensorProto.FLOAT8E8M0: types.f8e8m0,
 }
 
 
@@ -38,17 +49,6 @@ def scalar_of(code: int) -> ScalarType:
         name = TensorProto.DataType.Name(code) if code in TensorProto.DataType.values() else code
         raise UnsupportedError(f"the element type {name} is not supported")
     return SCALARS[code]
-
-
-def widened(array: NumpyArray) -> NumpyArray | None:
-    """Integers of under 8 bits and floats of under 16 in a type of ours that holds them exactly. Else None."""
-    name = array.dtype.name
-    if array.dtype.itemsize != 1 or not name.startswith(("float", "int", "uint")):
-        return None
-    return array.astype(np.float16 if "e8" not in name and name[0] == "f" else _WIDER[name[0]])
-
-
-_WIDER = {"f": np.float32, "i": np.int8, "u": np.uint8}
 
 
 def read_tensor(proto: TensorProto, folder: Path | None) -> NumpyArray:
@@ -63,9 +63,9 @@ def read_tensor(proto: TensorProto, folder: Path | None) -> NumpyArray:
 
 
 def _as_array(data: Buffer, proto: TensorProto) -> NumpyArray:
-    """Our own element types need no unpacking, and so no copy."""
+    """Our own element types of a byte or more need no copy."""
     if proto.data_type in SCALARS:
-        return data.view(SCALARS[proto.data_type].dtype).reshape(tuple(proto.dims))
+        return unpacked(data, SCALARS[proto.data_type], tuple(proto.dims))
     return numpy_helper.to_array(TensorProto(dims=proto.dims, data_type=proto.data_type, raw_data=data.tobytes()))
 
 
@@ -89,7 +89,7 @@ def _external_data(proto: TensorProto, folder: Path | None, where: str) -> Buffe
     try:
         with open(_inside(folder, location, where), "rb") as stream:
             size, offset = os.fstat(stream.fileno()).st_size, int(entries.get("offset", 0))
-            length = int(entries.get("length", size - offset))
+            length = int(entries.get("length", _byte_count(proto, size - offset)))
             if min(offset, length) < 0 or offset + length > size:
                 raise FormatError(f"{where} takes {length} bytes from offset {offset}, but {location!r} has {size}")
             stream.seek(offset)
@@ -102,10 +102,25 @@ def _external_data(proto: TensorProto, folder: Path | None, where: str) -> Buffe
         raise FormatError(f"{where}: its external data entry is malformed, {brief(entries, 120)}") from None
 
 
+def _byte_count(proto: TensorProto, otherwise: int) -> int:
+    if (scalar := SCALARS.get(proto.data_type)) is None:
+        return otherwise
+    return (
+        packed_length(scalar, tuple(proto.dims)) if scalar.is_narrow else math.prod(proto.dims) * scalar.dtype.itemsize
+    )
+
+
+def _is_in_hub_cache(folder: Path, location: str, target: Path) -> bool:
+    """Hugging Face keeps `snapshots/REVISION/...` as links into the `blobs` beside it, for each repository."""
+    link = Path(os.path.realpath((folder / location).parent))
+    snapshots = [each for each in folder.parents if each.name == "snapshots"]
+    return link.is_relative_to(folder) and any(target.parent == each.parent / "blobs" for each in snapshots)
+
+
 def _inside(folder: Path, location: str, where: str) -> Path:
     """Links are followed, so that a model cannot name a file elsewhere through one."""
-    path = Path(os.path.realpath(folder / location))
-    if not path.is_relative_to(os.path.realpath(folder)):
+    path, real = Path(os.path.realpath(folder / location)), Path(os.path.realpath(folder))
+    if not path.is_relative_to(real) and not _is_in_hub_cache(real, location, path):
         raise FormatError(f"{where}: its data file {location!r} lies outside the model's folder; copy it in")
     if not path.is_file():
         raise FormatError(f"{where}: its data file {location!r} is missing from {str(folder)!r}")

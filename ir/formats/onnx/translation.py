@@ -16,6 +16,7 @@ from ir.core.origins import origin
 from ir.errors import GraphError, InputError
 from ir.formats.models import Instance, Static
 from ir.formats.onnx import signatures
+from ir.formats.onnx.labels import Labels
 from ir.formats.onnx.resolution import Library
 from ir.formats.onnx.scope import Refusals, Scope
 from ir.formats.onnx.sizes import attempting
@@ -36,6 +37,7 @@ class Translation:
     opsets: Opsets
     library: Library
     weights: Mapping[str, Weight]
+    labels: Mapping[str, Labels]
 
     def run(
         self,
@@ -84,7 +86,9 @@ class Translation:
         with origin(""):
             graph.trace(build, [])
         require_within_limits(graph.finalize().set_as_main(), "load")
-        return Instance(graph, known, partial(_as_outputs, {name: layout_of(value) for name, value in outputs.items()}))
+        return Instance(
+            graph, known, partial(_as_outputs, {name: layout_of(x) for name, x in outputs.items()} | dict(self.labels))
+        )
 
     def stored_values(self, graph: Graph, known: Static) -> dict[str, Value]:
         values: dict[str, Value] = {name: Tensor(array) for name, array in self.body.stored.items()}
@@ -105,6 +109,8 @@ def _as_outputs(layout: Any, value: Any) -> Any:
     """Gives a list for each sequence, and None for each empty optional."""
     if isinstance(layout, dict):
         return {name: _as_outputs(each, value[name]) for name, each in layout.items()}
+    if isinstance(layout, Labels):
+        return layout.applied(value)
     if isinstance(layout, tuple):
         return list(map(_as_outputs, layout, value))
     return None if layout is None else value

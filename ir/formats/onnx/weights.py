@@ -8,7 +8,7 @@ import numpy as np
 
 from ir.formats.onnx.structure import Body, Function
 from ir.formats.onnx.table import KNOWN_FORMS, TRANSLATORS, Selector, Sizes, Statistic
-from ir.formats.onnx.tensors import NumpyArray, widened
+from ir.formats.onnx.tensors import NumpyArray
 from ir.types import REAL_OF_DTYPE, ArrayType
 from ir.values import TypedValue
 
@@ -29,7 +29,7 @@ class Weight:
 
 
 def gather_stored(body: Body) -> tuple[Body, set[str]]:
-    """The graph with large `Constant` nodes as stored tensors, and their names. Narrow quantised weights widen."""
+    """The graph with large `Constant` nodes as stored tensors, and their names."""
     large = {
         node.outputs[0]: node.attributes["value"].value
         for node in body.nodes
@@ -37,16 +37,8 @@ def gather_stored(body: Body) -> tuple[Body, set[str]]:
         if isinstance(node.attributes["value"].value, np.ndarray)
         if node.attributes["value"].value.size > _MAX_INLINE_ELEMENTS
     }
-    stored = {**body.stored, **large}
-    others = (node for node in body.all_nodes() if node.operator != "DequantizeLinear")
-    exposed = {*body.outputs, *(name for node in others for name in node.inputs)}
-    frozen = set(large)
-    for name, array in stored.items():
-        if array.dtype not in REAL_OF_DTYPE and name not in exposed and (wider := widened(array)) is not None:
-            stored[name] = wider
-            frozen.add(name)
     nodes = tuple(node for node in body.nodes if large.keys().isdisjoint(node.outputs))
-    return replace(body, nodes=nodes, stored=stored), frozen
+    return replace(body, nodes=nodes, stored={**body.stored, **large}), set(large)
 
 
 def find_weights(body: Body, functions: Functions, frozen: set[str]) -> dict[str, Weight]:

@@ -12,9 +12,10 @@ import numpy as np
 
 from ir.errors import FormatError, brief
 from ir.formats.text import tensor_files
-from ir.types import ArrayType, Type, bit
+from ir.types import ArrayType, Type, bit, u8
 from ir.types.dimensions import sizes
 from ir.values import Array, TypedValue, Value, Wide, arrays_of, build_value
+from ir.values.packing import packed, packed_length, unpacked
 
 SUFFIX = ".safetensors"
 
@@ -25,7 +26,7 @@ class MissingArrayFile(FormatError):
 
 def write(stream: IO[bytes], values: Mapping[str, TypedValue]) -> None:
     tensors = {
-        f"{digest}.{position}": array
+        f"{digest}.{position}": packed(array)
         for digest, stored in values.items()
         for position, array in enumerate(arrays_of(stored.value))
     }
@@ -64,7 +65,10 @@ class ArrayFile:
         return stored
 
     def _read_array(self, key: str, leaf: ArrayType) -> Array:
-        array = self._file.read(key, leaf.scalar.dtype, sizes(leaf.shape))
+        shape = sizes(leaf.shape)
+        if leaf.scalar.is_narrow:
+            return unpacked(self._file.read(key, u8.dtype, (packed_length(leaf.scalar, shape),)), leaf.scalar, shape)
+        array = self._file.read(key, leaf.scalar.dtype, shape)
         if leaf.scalar is bit and array.view(np.uint8).max(initial=0) > 1:
             raise FormatError("a bit is neither 0 nor 1")
         return array

@@ -19,6 +19,11 @@ _BITS = re.compile(r"0x[0-9a-fA-F]+")
 def read_leaf(tokens: Tokens, of: ArrayType, shape: tuple[int, ...]) -> Value:
     if of.scalar.is_complex:
         return read_leaf(tokens, of.scalar.real[*shape, 2], (*shape, 2)).view(of.scalar.dtype).reshape(shape)
+    if of.scalar.is_narrow:
+        written = read_leaf(tokens, of.with_scalar(of.scalar.carrier), shape)
+        if not np.array_equal(written.astype(of.scalar.dtype).astype(written.dtype), written, equal_nan=True):
+            raise FormatError(f"expected only values that {of.scalar} holds")
+        return written.astype(of.scalar.dtype)
     read_element = read_float if of.scalar.is_float else _read_integer
     if shape:
         tokens.expect("[")

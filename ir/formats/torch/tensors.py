@@ -10,7 +10,7 @@ from ir.errors import UnsupportedError
 from ir.types import ScalarType
 
 _SCALARS: dict[torch.dtype, ScalarType] = {
-    getattr(torch, scalar.dtype.name): scalar for scalar in types.SCALAR_OF_DTYPE.values()
+    getattr(torch, scalar.dtype.name): scalar for scalar in types.SCALAR_OF_DTYPE.values() if not scalar.is_narrow
 }
 
 

@@ -8,6 +8,9 @@ A and B are files in any format that `run` reads. Where one has a type T and the
 shares (T,T,T), inputs are split and results are added up. A check that fails in only one graph
 is a difference. `lower run` repeats a trial from the printed inputs and seed.
 
+`lower compare MODEL.onnx [INPUTS...] --against=onnxruntime` names the first node at which
+ONNX Runtime differs, on those inputs or on random ones.
+
 `lower compare MODEL [INPUTS...] --dtype=bf16` prints the error that half precision costs, on
 those inputs or on random ones. It fails on a new inf or NaN, and on an error above --tolerance.
 """
@@ -27,7 +30,7 @@ from ir.formats.files import FORMATS
 from ir.formats.storage import read_file
 from ir.passes.precision import HALF_TYPES
 from lower.artifacts import archive
-from lower.cli import console, models
+from lower.cli import against, console, models
 from lower.cli.command import STANDARD_INPUT, Command, UsageError
 from lower.cli.commands import run
 from lower.diagnostics import trials
@@ -47,6 +50,7 @@ def _define_flags(flag_values: flags.FlagValues) -> None:
     flags.DEFINE_bool("reveal-output", False, "Add up the results even if both are (T,T,T).", flag_values=flag_values)
     run.define_engine_flag(flag_values)
     flags.DEFINE_enum("dtype", None, list(HALF_TYPES), "Compare with half precision.", flag_values=flag_values)
+    flags.DEFINE_enum("against", None, ["onnxruntime"], "Compare an ONNX model with it.", flag_values=flag_values)
     models.define_flags(flag_values, has_inputs=True)
 
 
@@ -55,6 +59,9 @@ def _compare(arguments: Sequence[str], options: flags.FlagValues) -> None:
         raise UsageError("standard input can be read only once, but `-` is given twice")
     if not math.isfinite(options.tolerance):
         raise UsageError(f"--tolerance must be finite, got {options.tolerance}")
+    if options.against is not None:
+        against.compare(arguments, options)
+        return
     if options.dtype is not None:
         _compare_precisions(arguments, options)
         return

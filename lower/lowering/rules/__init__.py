@@ -12,6 +12,7 @@ from lower.lowering.rules import (  # noqa: F401  Importing a family registers i
     conversions,
     convolutions,
     fences,
+    forests,
     functions,
     indexing,
     joins,

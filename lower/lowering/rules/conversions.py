@@ -13,6 +13,13 @@ from lower.lowering.walk import JaxWalk
 
 @ops.cast.rule("jax")
 def _cast(walk: JaxWalk, a: Value, *, scalar_type: ScalarType) -> Value:
+    result = ops.cast_by(_converted, a, walk.node.operands[0].scalar, scalar_type)
+    if scalar_type.is_narrow:  # Or XLA may drop the rounding.
+        return lax.optimization_barrier(lax.stop_gradient(result))
+    return result
+
+
+def _converted(a: Value, source: ScalarType, scalar_type: ScalarType) -> Value:
     signed = scalar_type.is_signed
     if scalar_type is bit:
         return wide.is_nonzero(a) if isinstance(a, Wide) else a != 0
@@ -21,8 +28,7 @@ def _cast(walk: JaxWalk, a: Value, *, scalar_type: ScalarType) -> Value:
             return wide.to_float(a, scalar_type.dtype)
         return Wide(a.low, a.high, signed) if scalar_type.is_wide else a.low.astype(scalar_type.dtype)
     if scalar_type.is_wide:
-        return (wide.from_float if walk.node.operands[0].scalar.is_float else wide.extend)(a, signed)
-    source = walk.node.operands[0].scalar
+        return (wide.from_float if source.is_float else wide.extend)(a, signed)
     if scalar_type.is_float and scalar_type.bits == 16 and source.bits >= 32 and source is not f32:
         a = _float_to_odd(a) if source.is_float else bits.rounded_to_odd(a)
     return bits.converted(a, scalar_type.dtype)

@@ -29,6 +29,7 @@ FUNCTIONS = {
     "inverse": xp.linalg.inv,
     "cholesky": lambda a: xp.linalg.cholesky(definite(a)),
     "slogdet": lambda a: xp.linalg.slogdet(a).logabsdet,
+    "pinv": lambda a: xp.linalg.pinv(a[..., :2] @ a[..., :2, :], rtol=1e-9),
     "det": xp.linalg.det,
     "qr": lambda a: xp.linalg.qr(a).R + xp.linalg.qr(a).Q,
     "eigh": lambda a: (found := xp.linalg.eigh(definite(a))).eigenvalues[..., None] * abs(found.eigenvectors),

@@ -191,6 +191,13 @@ case("Polygamma", ROWS, build=lambda a: (a * 4).polygamma(1).log())
 case("Igamma", ROWS, ROWS, build=lambda a, b: a.exp().igamma(b.exp()))
 case("Igammac", ROWS, ROWS, build=lambda a, b: a.exp().igammac(b.exp()))
 case("Zeta", ROWS, ROWS, build=lambda a, b: (a.exp() + 1).zeta(b.exp()))
+case("UnpackBits", u8["n", 3], bits=2)
+case(
+    "Forest",
+    ROWS,
+    f32[1, 1, 3, 2],
+    build=lambda x, v: x.forest(*map(x.graph.as_node, ([[[3, 1]]], [[[0.0, 0.5]]], [[[[1, 2], [3, 4]]]])), v),
+)
 case("Lu", f32["n", 3, 2])
 case("Real Imag Conj Fft", ir.c64["n", 4])
 case("CumProd", ROWS, axis=0)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import helper, numpy_helper
 
 import ir
@@ -15,18 +16,31 @@ def parse(text, opset=18, **stored):
     return model
 
 
-def one_node(op_type, opset, inputs, outputs=1, **attributes):
-    """A model and its feeds. An input that is None is left out."""
+def one_node(op_type, opset, /, inputs, outputs=1, stored=(), **attributes):
+    """A model and its feeds. An input that is None is left out, and those at the `stored` positions are weights."""
+    domain, _, op_type = op_type.rpartition(".")
     names = ["" if value is None else f"in{position}" for position, value in enumerate(inputs)]
     feeds = {name: np.asarray(value) for name, value in zip(names, inputs, strict=True) if name}
-    results = [f"out{position}" for position in range(outputs)]
+    weights = [numpy_helper.from_array(feeds.pop(names[at]), names[at]) for at in stored if names[at]]
+    results = [f"out{position}" for position in range(outputs)] if isinstance(outputs, int) else outputs
     declared = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
         for name, value in feeds.items()
     ]
-    node = helper.make_node(op_type, names, results, **attributes)
-    graph = helper.make_graph([node], "test", declared, list(map(helper.make_empty_tensor_value_info, results)))
-    return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", opset)]), feeds
+    node = helper.make_node(op_type, names, results, domain=domain, **attributes)
+    returned = [helper.make_empty_tensor_value_info(name) for name in results if name]
+    imports = [helper.make_opsetid(name, version) for name, version in {"": 21, domain: opset}.items()]
+    graph = helper.make_graph([node], "test", declared, returned, weights)
+    return helper.make_model(graph, ir_version=10, opset_imports=imports), feeds
+
+
+def in_onnxruntime(model, feeds, level=0):
+    """The outputs in order. `level` is that of its optimiser."""
+    settings = onnxruntime.SessionOptions()
+    settings.graph_optimization_level, settings.log_severity_level = onnxruntime.GraphOptimizationLevel(level), 4
+    settings.intra_op_num_threads = 1  # The order of its sums depends on their number.
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
+    return onnxruntime.InferenceSession(source, settings, ["CPUExecutionProvider"]).run(None, feeds)
 
 
 def interpret(model, feeds):

@@ -26,8 +26,7 @@ FAULTY = """g (float[3] x, string[1] s) => (y) {
     [second] b = Relu<slope = 2.0>(x)
     [third] c = NonZero(x)
     [fourth] d = Pad<mode = "mirror">(x, pads)
-    [fifth] e = Cast<to = 17>(x)
-    [sixth] f = RandomUniformLike<seed = 1.0>(x)
+    [fifth] e = Cast<to = 8>(x)
     t = Constant<value = bool {1}>()
     y = If(t) <then_branch = a () => (z) { [inner] z = local.Other(x) }, else_branch = b () => (z) { z = Neg(x) }>
 }"""
@@ -39,15 +38,14 @@ def _folder(tmp_path, monkeypatch):
 
 
 def test_one_error_lists_all_that_is_unsupported():
-    with pytest.raises(ir.UnsupportedError, match="7 unsupported parts") as caught:
+    with pytest.raises(ir.UnsupportedError, match="6 unsupported parts") as caught:
         lower.onnx.load(parse(FAULTY, pads=np.int64([1, 1])))
     for words in [
         "input 's': the element type STRING",
         "local.Mystery 'first': the operator is not supported",
         "'second': version 14 of the operator has no attribute 'slope'",
         "'fourth': mode='mirror' is not supported",
-        "'fifth': the element type FLOAT8E4M3FN",
-        "'sixth': the attribute 'seed'",
+        "'fifth': the element type STRING",
         "local.Other 'inner'",
     ]:
         assert words in str(caught.value)
@@ -61,10 +59,9 @@ def test_refusals_that_need_shapes_are_listed_together_too():
     assert "the trainable parameter 'w'" in str(caught.value) and "static_inputs" not in str(caught.value)
 
 
-@pytest.mark.parametrize(("opset", "words"), [(6, "older than 7"), (999, "newer than the installed onnx")])
-def test_opsets_out_of_range(opset, words):
-    with pytest.raises(ir.UnsupportedError, match=words):
-        lower.onnx.load(parse("g (float[3] x) => (y) { y = Add(x, x) }", opset))
+def test_an_opset_from_the_future_is_refused():
+    with pytest.raises(ir.UnsupportedError, match="newer than the installed onnx"):
+        lower.onnx.load(parse("g (float[3] x) => (y) { y = Add(x, x) }", 999))
 
 
 @pytest.mark.parametrize(
@@ -173,7 +170,7 @@ def test_the_command_line(capsys):
 
     onnx.save(parse(FAULTY, pads=np.int64([1, 1])), "faulty.onnx")
     status, _, err = call("check faulty.onnx")
-    assert (status, len(err.splitlines())) == (2, 8)
+    assert (status, len(err.splitlines())) == (2, 7)
 
 
 def test_without_the_extra():

@@ -26,7 +26,11 @@ def test_a_decoder_at_other_sizes_with_its_loss_and_gradients():
 
     def batch(rows, length):
         ids = torch.randint(50, (rows, length))
-        return {"input_ids": ids, "attention_mask": (torch.arange(length) < length - 1).long().expand_as(ids), "labels": ids}
+        return {
+            "input_ids": ids,
+            "attention_mask": (torch.arange(length) < length - 1).long().expand_as(ids),
+            "labels": ids,
+        }
 
     shapes = {name: {0: AUTO, 1: AUTO} for name in batch(2, 6)} | {"use_cache": None}
     model = lower.torch.load(net, None, batch(2, 6) | {"use_cache": False}, shapes, x32=True, buckets="auto")
@@ -42,12 +46,20 @@ def test_a_decoder_at_other_sizes_with_its_loss_and_gradients():
 @pytest.mark.parametrize(
     ("name", "kind", "example"),
     [
-        ("distilbert/distilgpt2", "CausalLM", lambda n: {"input_ids": torch.randint(50_000, (n, 3 * n)), "use_cache": False}),
+        (
+            "distilbert/distilgpt2",
+            "CausalLM",
+            lambda n: {"input_ids": torch.randint(50_000, (n, 3 * n)), "use_cache": False},
+        ),
         ("microsoft/resnet-50", "ImageClassification", lambda n: {"pixel_values": torch.randn(n, 3, 224, 224)}),
         (
             "openai/whisper-tiny",
             "SpeechSeq2Seq",
-            lambda n: {"input_features": torch.randn(n, 80, 3000), "decoder_input_ids": torch.randint(50_000, (n, 3 * n)), "use_cache": False},
+            lambda n: {
+                "input_features": torch.randn(n, 80, 3000),
+                "decoder_input_ids": torch.randint(50_000, (n, 3 * n)),
+                "use_cache": False,
+            },
         ),
     ],
 )

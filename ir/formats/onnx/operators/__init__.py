@@ -4,6 +4,8 @@ from ir.formats.onnx.operators import (  # noqa: F401  Importing a family regist
     control,
     elementwise,
     indexing,
+    microsoft,
+    ml,
     norms,
     products,
     quantization,

@@ -49,6 +49,11 @@ def widen(x: Node) -> Node:
     return x.cast(f32) if x.scalar.is_float and x.scalar.bits < 32 else x
 
 
+def carried(x: Node) -> Node:
+    """A narrow type as the ordinary one that holds it."""
+    return cast(x, x.scalar.carrier)
+
+
 def constant(value: Any, scalar: ScalarType) -> Node:
     return building().constant(np.asarray(value).astype(scalar.dtype))
 

@@ -11,6 +11,7 @@ from ir import ops
 from ir.core.node import Node
 from ir.formats.onnx.operators.common import cast, constant, require, widen
 from ir.formats.onnx.operators.kinks import clamp, flat_where, hard_clamp, magnitude
+from ir.formats.onnx.operators.narrow import converted
 from ir.formats.onnx.table import ElementType, Site, translates
 from ir.formats.onnx.tensors import scalar_of
 from ir.formats.onnx.values import Tensor
@@ -88,6 +89,9 @@ def reciprocal(x: Node) -> Node:
 def power(x: Node, y: Node) -> Node:
     if x.scalar.is_float and constant_of(y) is None:  # JAX's slope of `0 ** 0` is NaN, and PyTorch's is 0.
         x = flat_where(y.equal(0), x)
+    if x.scalar.is_integer and y.scalar.is_integer and y.scalar.max > x.scalar.max:
+        period = 2 ** (x.scalar.bits - 2)  # That of the powers of an odd number. Those of an even one are soon 0.
+        y = (y >= period).where(y % period + period, y.maximum(-1) if y.scalar.is_signed else y)
     if x.scalar is y.scalar or (x.scalar.is_integer and y.scalar.is_integer):
         return x ** cast(y, x.scalar)
     common = f64 if x.scalar.is_integer or f64 in (x.scalar, y.scalar) else f32
@@ -173,15 +177,17 @@ def shrink(x: Node, *, bias: float, lambd: float) -> Node:
     return cast((real < -lambd).where(real + bias, (real > lambd).where(real - bias, 0)), x.scalar)
 
 
-# `saturate` and `round_mode` concern only the 8-bit floats, which are refused as types.
+RoundMode = Literal["up", "down", "nearest"]
+
+
 @translates("Cast")
-def cast_to(x: Node, *, to: ElementType, saturate: int = 1, round_mode: str = "up") -> Node:
-    return cast(x, scalar_of(to))
+def cast_to(x: Node, *, to: ElementType, saturate: int = 1, round_mode: RoundMode = "up") -> Node:
+    return converted(x, scalar_of(to), saturate, round_mode)
 
 
 @translates("CastLike")
-def cast_like(x: Node, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Node:
-    return cast(x, like.scalar)
+def cast_like(x: Node, like: Tensor, *, saturate: int = 1, round_mode: RoundMode = "up") -> Node:
+    return converted(x, like.scalar, saturate, round_mode)
 
 
 @translates("BitCast")

@@ -69,7 +69,14 @@ def group_normalization(
 
 @translates("LayerNormalization")
 def layer_normalization(
-    site: Site, x: Node, scale: Node, bias: Node | None = None, *, axis: int, epsilon: float, stash_type: ElementType
+    site: Site,
+    x: Node,
+    scale: Node,
+    bias: Node | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: ElementType = 1,
 ) -> list[Node]:
     wide = _stashed(x, stash_type)
     result = cast(wide.layer_norm(*_like(wide, scale, bias), axis=axis, epsilon=epsilon), x.scalar)
@@ -86,6 +93,17 @@ def rms_normalization(x: Node, scale: Node, *, axis: int, epsilon: float, stash_
     if wide.scalar is scale.scalar:
         return wide.rms_norm(scale, axis=axis, epsilon=epsilon)
     return cast(cast(wide.rms_norm(axis=axis, epsilon=epsilon), x.scalar), scale.scalar) * scale
+
+
+@translates("SimplifiedLayerNormalization")
+def simplified_layer_normalization(
+    site: Site, x: Node, scale: Node, *, axis: int = -1, epsilon: float = 1e-5, stash_type: ElementType = 1
+) -> list[Node]:
+    result = rms_normalization(x, scale, axis=axis, epsilon=epsilon, stash_type=stash_type)
+    if not site.wants(1):
+        return [result]
+    squares = widen(_stashed(x, stash_type)).square().mean(range(axis_of(x, axis), rank(x)), True)
+    return [result, cast((squares + epsilon).rsqrt(), scalar_of(stash_type))]
 
 
 @translates("MeanVarianceNormalization")

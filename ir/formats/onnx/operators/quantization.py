@@ -7,6 +7,7 @@ from ir.core.node import Node
 from ir.formats.onnx.operators.common import (
     along,
     axis_of,
+    carried,
     cast,
     constant,
     dims,
@@ -16,6 +17,7 @@ from ir.formats.onnx.operators.common import (
     require,
     widen,
 )
+from ir.formats.onnx.operators.narrow import converted
 from ir.formats.onnx.operators.windows import AutoPad, PerAxis, sliding_over, window_attributes, window_of
 from ir.formats.onnx.table import ElementType, Statistic, translates
 from ir.formats.onnx.tensors import scalar_of
@@ -24,7 +26,7 @@ from ir.types import f32, u8
 
 def _spread(values: Node, x: Node, axis: int, block_size: int) -> Node:
     """A scale or a zero point, for the tensor, an axis or blocks, in a shape that broadcasts to `x`."""
-    if math.prod(dims(values)) == 1:
+    if math.prod(open_dims(values)) == 1:
         return values.reshape([])
     axis = 0 if rank(x) == 1 else axis_of(x, axis)
     if not block_size:
@@ -32,7 +34,7 @@ def _spread(values: Node, x: Node, axis: int, block_size: int) -> Node:
             dims(values) == (open_dims(x)[axis],), f"{values.type} is not one value for each of axis {axis} of {x.type}"
         )
         return on_axis(values, axis, rank(x))
-    before, (blocks, *after) = dims(values)[:axis], dims(values)[axis:]
+    before, (blocks, *after) = open_dims(values)[:axis], open_dims(values)[axis:]
     require(
         blocks == -(-open_dims(x)[axis] // block_size), f"{values.type} is not for blocks of {block_size} of {x.type}"
     )
@@ -44,8 +46,7 @@ def _requantized(total: Node, factor: Node, zero_point: Node) -> Node:
     return (total.cast(f32) * factor).quantize(1, zero_point, zero_point.scalar)
 
 
-# `saturate` concerns only the 8-bit floats, which are refused as types.
-@translates("QuantizeLinear", note="to 8 and 16 bits")
+@translates("QuantizeLinear", "com.microsoft.QuantizeLinear")
 def quantize_linear(
     x: Node,
     scale: Statistic,
@@ -58,13 +59,18 @@ def quantize_linear(
     saturate: int = 1,
 ) -> Node:
     scalar = scalar_of(output_dtype) if output_dtype else u8 if zero_point is None else zero_point.scalar
-    require(scalar.is_integer and (zero_point is None or zero_point.scalar is scalar), f"cannot quantize to {scalar}")
+    is_quantized = scalar.is_integer or scalar.is_narrow
+    require(is_quantized and (zero_point is None or zero_point.scalar is scalar), f"cannot quantize to {scalar}")
     working = scalar_of(precision) if precision else scale.scalar if scale.scalar.is_float else f32
-    zero_point = None if zero_point is None else _spread(zero_point, x, axis, block_size)
-    return cast(x, working).quantize(cast(_spread(scale, x, axis, block_size), working), zero_point, scalar)
+    zero_point = None if zero_point is None else _spread(carried(zero_point), x, axis, block_size)
+    x, step = cast(x, working), _spread(cast(scale, working), x, axis, block_size)
+    if scalar.carrier.is_float:
+        return converted(x / step if zero_point is None else widen(x / step) + zero_point, scalar, saturate)
+    steps = x.quantize(step, zero_point, scalar.carrier)
+    return steps.clip(scalar.min, scalar.max).cast(scalar) if scalar.is_narrow else steps
 
 
-@translates("DequantizeLinear", note="stored weights may also be 2- and 4-bit integers, or 4- and 8-bit floats")
+@translates("DequantizeLinear", "com.microsoft.DequantizeLinear")
 def dequantize_linear(
     x: Node,
     scale: Statistic,
@@ -74,13 +80,12 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: ElementType = 0,
 ) -> Node:
-    step = cast(_spread(scale, x, axis, block_size), f32)
-    zero_point = None if zero_point is None else _spread(zero_point, x, axis, block_size)
-    if x.scalar.is_float:  # Stored floats of 4 or 8 bits, which have been widened.
-        y = (cast(x, f32) if zero_point is None else cast(x, f32) - cast(zero_point, f32)) * step
-    else:
-        y = x.dequantize(step, zero_point)
-    return cast(y, scalar_of(output_dtype) if output_dtype else scale.scalar)
+    x, step = carried(x), _spread(cast(scale, f32), x, axis, block_size)
+    zero_point = None if zero_point is None else _spread(carried(zero_point), x, axis, block_size)
+    if x.scalar.is_float and zero_point is not None:
+        x = x - zero_point
+    y = x * step if x.scalar.is_float else x.dequantize(step, zero_point)
+    return cast(y, scalar_of(output_dtype) if output_dtype else scale.scalar.carrier)
 
 
 @translates("DynamicQuantizeLinear")

@@ -1,21 +1,19 @@
 """Constants, ranges and random draws."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ir.core.node import Node
-from ir.errors import UnsupportedError
 from ir.formats.onnx.operators.common import cast, constant, counting, open_dims, require, require_table, widen
 from ir.formats.onnx.sizes import as_size, elements, is_formula, prefer_known
 from ir.formats.onnx.table import ElementType, Known, Site, Sizes, translates
 from ir.formats.onnx.tensors import NumpyArray, scalar_of
 from ir.formats.onnx.values import Tensor, building, known_value
-from ir.types import ScalarType, i64, is_size
-
-_UNSEEDED = "draws follow the `key=` of the call, so `seed` is refused"
+from ir.ops.transforms import call_with_key
+from ir.types import ScalarType, i64, is_size, u32
 
 
 @translates("Constant")
@@ -91,40 +89,55 @@ def _uniform(shape: Sequence[int], scalar: ScalarType, low: float = 0.0, high: f
     return building().random_uniform(type=scalar[tuple(shape)], low=low, high=high)
 
 
-@translates("RandomUniform", note=_UNSEEDED)
-def random_uniform(*, shape: list[int], dtype: ElementType, low: float, high: float) -> Node:
-    return _uniform(shape, scalar_of(dtype), low, high)
+def _seeded(seed: float | None, draw: Callable[[], Node]) -> Node:
+    """The numbers follow from the call's key and the seed together."""
+    if seed is None:
+        return draw()
+    graph = building()
+    (body,), captured = graph.close_over([draw], [])
+    return call_with_key(graph.random(u32[2]) ^ np.array([seed], np.float64).view(np.uint32), captured, graph=body)
 
 
-@translates("RandomUniformLike", note=_UNSEEDED)
-def random_uniform_like(x: Tensor, *, low: float, high: float, dtype: ElementType = 0) -> Node:
-    return _uniform(x.shape, scalar_of(dtype) if dtype else x.scalar, low, high)
+@translates("RandomUniform")
+def random_uniform(*, shape: list[int], dtype: ElementType, low: float, high: float, seed: float | None = None) -> Node:
+    return _seeded(seed, lambda: _uniform(shape, scalar_of(dtype), low, high))
 
 
-@translates("RandomNormal", note=_UNSEEDED)
-def random_normal(*, shape: list[int], dtype: ElementType, mean: float, scale: float) -> Node:
-    return building().random_normal(type=scalar_of(dtype)[tuple(shape)], mean=mean, stddev=scale)
+@translates("RandomUniformLike")
+def random_uniform_like(
+    x: Tensor, *, low: float, high: float, dtype: ElementType = 0, seed: float | None = None
+) -> Node:
+    return _seeded(seed, lambda: _uniform(x.shape, scalar_of(dtype) if dtype else x.scalar, low, high))
 
 
-@translates("RandomNormalLike", note=_UNSEEDED)
-def random_normal_like(x: Tensor, *, mean: float, scale: float, dtype: ElementType = 0) -> Node:
+@translates("RandomNormal")
+def random_normal(
+    *, shape: list[int], dtype: ElementType, mean: float, scale: float, seed: float | None = None
+) -> Node:
+    return _seeded(seed, lambda: building().random_normal(type=scalar_of(dtype)[tuple(shape)], mean=mean, stddev=scale))
+
+
+@translates("RandomNormalLike")
+def random_normal_like(
+    x: Tensor, *, mean: float, scale: float, dtype: ElementType = 0, seed: float | None = None
+) -> Node:
     scalar = scalar_of(dtype) if dtype else x.scalar
-    return building().random_normal(type=scalar[x.shape], mean=mean, stddev=scale)
+    return _seeded(seed, lambda: building().random_normal(type=scalar[x.shape], mean=mean, stddev=scale))
 
 
-@translates("Bernoulli", note=_UNSEEDED)
-def bernoulli(p: Node, *, dtype: ElementType = 0) -> Node:
-    return cast(p.random_bernoulli(), scalar_of(dtype) if dtype else p.scalar)
+@translates("Bernoulli")
+def bernoulli(p: Node, *, dtype: ElementType = 0, seed: float | None = None) -> Node:
+    return cast(_seeded(seed, p.random_bernoulli), scalar_of(dtype) if dtype else p.scalar)
 
 
-@translates("Multinomial", note=_UNSEEDED)
-def multinomial(logits: Node, *, dtype: ElementType, sample_size: int) -> Node:
+@translates("Multinomial")
+def multinomial(logits: Node, *, dtype: ElementType, sample_size: int, seed: float | None = None) -> Node:
     logits, (batch, classes) = widen(logits), open_dims(logits)
-    noise = -(-_uniform([batch, sample_size, classes], logits.scalar, low=1e-30).log()).log()
-    return cast((logits[:, None] + noise).argmax(2), scalar_of(dtype))
+    uniform = _seeded(seed, lambda: _uniform([batch, sample_size, classes], logits.scalar, low=1e-30))
+    return cast((logits[:, None] - (-uniform.log()).log()).argmax(2), scalar_of(dtype))
 
 
-@translates("Dropout", note=f"in training, {_UNSEEDED}")
+@translates("Dropout")
 def dropout(
     site: Site, x: Tensor, ratio: Tensor | None = None, training_mode: Known | None = None, *, seed: int | None = None
 ) -> list[Any]:
@@ -133,8 +146,6 @@ def dropout(
     rate = 0.0 if not is_training else 0.5 if ratio is None else float(known_value(ratio, "the ratio").item())
     if rate == 0:
         return [x, _filled(np.ones((), mask_dtype), x.shape)]
-    if seed is not None:
-        raise UnsupportedError(_UNSEEDED)
     require(0 < rate < 1, f"the ratio must be from 0 to below 1, got {rate}")
-    is_kept = constant(1 - rate, widen(x.node).scalar).random_bernoulli(shape=x.shape)
+    is_kept = _seeded(seed, lambda: constant(1 - rate, widen(x.node).scalar).random_bernoulli(shape=x.shape))
     return [is_kept.where(x.node / (1 - rate), 0), is_kept]

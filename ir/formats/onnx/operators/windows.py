@@ -35,9 +35,8 @@ def sliding_over(
     plain = Sliding.of(tuple(window), tuple(strides), tuple(pads[:axes]), tuple(pads[axes:]), tuple(dilations))
     if auto_pad in ("NOTSET", ""):
         return plain
-    require(not any(pads), f"pads may not be given with auto_pad={auto_pad!r}")
-    if auto_pad == "VALID":
-        return plain
+    if auto_pad == "VALID":  # As in ONNX Runtime's pools, `auto_pad` overrules `pads`.
+        return Sliding.of(tuple(window), tuple(strides), (0,), (0,), tuple(dilations))
     along = zip(space, strides, plain.span, strict=True)
     totals = [maximum((length - 1) // stride * stride + span - length, 0) for length, stride, span in along]
     return Sliding(plain.window, plain.stride, *_halves(totals, auto_pad), plain.dilation)

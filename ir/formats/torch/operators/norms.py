@@ -15,6 +15,8 @@ Weight = Node | None
 
 def _in_one_type(op: Any, x: Node, *others: Weight, **attrs: Any) -> Node:
     """Half inputs may have `f32` weights."""
+    if len(others) > 1 and others[-2] is None and others[-1] is not None:  # A bias without a weight.
+        others = (*others[:-2], xp.ones_like(others[-1]), others[-1])
     scalar = xp.result_type(x, *(each for each in others if each is not None))
     result: Node = op(x.astype(scalar), *(None if each is None else each.astype(scalar) for each in others), **attrs)
     return result.astype(x.dtype)

@@ -6,8 +6,11 @@ from typing import Any
 
 from ir.core.node import Node
 from ir.formats.torch.table import Site, translates
+from ir.types.dimensions import sizes as sizes_of
 
 _ANTIALIASED = {"antialias": True, "exclude_outside": True, "cubic_coefficient": -0.5}
+_ALL_FROM_THE_FIRST = 1e15
+"""A scale that puts every place of the result at the edge of the input."""
 
 
 def _resize(options: dict[str, Any], site: Site, x: Node, sizes: Any, *rest: Any) -> Node:
@@ -19,6 +22,10 @@ def _resize(options: dict[str, Any], site: Site, x: Node, sizes: Any, *rest: Any
     scales: Sequence[Any] = rest[0] if isinstance(rest[0], list | tuple) else rest
     if None not in scales and options["coordinates"] != "align_corners":
         options["scales"] = scales
+    if options.get("antialias") and options["coordinates"] == "align_corners":  # Which then only sets the scale.
+        pairs = zip(sizes_of(x.shape[2:]), sizes_of(tuple(site.shape[2:])), strict=True)
+        scales = [(new - 1) / (old - 1) if min(old, new) > 1 else _ALL_FROM_THE_FIRST for old, new in pairs]
+        options |= {"coordinates": "half_pixel", "scales": scales}
     return x.resize(site.shape[-rank:], **options)
 
 

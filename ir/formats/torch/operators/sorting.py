@@ -26,19 +26,28 @@ def _sort(site: Site, x: Node, dim: int, descending: bool, *, stable: bool | Non
     return _taken(site, x, xp.argsort(vector(x), axis=dim, descending=descending), dim)
 
 
+def _of_distinct(site: Site, x: Node, places: Node, dim: int) -> tuple[Node, Any]:
+    """Which of tied elements PyTorch names depends on its library's algorithm. Among integers ties are the rule."""
+    values, indices = _taken(site, x, places, dim)
+
+    def checked() -> Node:
+        rows, chosen = (xp.moveaxis(each, dim, -1) for each in (vector(x), vector(x).take_along_axis(places, dim)))
+        ordered = xp.sort(rows)
+        is_alone = (_search(ordered, chosen, True) - _search(ordered, chosen, False)).equal(1)
+        message = "an integer that occurs twice has no one index; use torch.sort with stable=True"
+        return site.graph.assert_(message, is_alone.all(), indices())
+
+    return values, indices if x.dtype.is_float else checked
+
+
 @translates("topk")
 def _topk(site: Site, x: Node, k: Any, dim: int, largest: bool, is_sorted: bool) -> tuple[Node, Any]:
-    return _taken(site, x, _best(x, k, dim, largest), dim)
+    return _of_distinct(site, x, _best(x, k, dim, largest), dim)
 
 
 @translates("kthvalue")
 def _kth(site: Site, x: Node, k: Any, dim: int, keepdim: bool) -> tuple[Node, Any]:
-    """Which of tied elements PyTorch names depends on its library's algorithm."""
-    places = along(_best(x, k, dim, False), dim, slice(-1, None))
-    values, indices = _taken(site, x, places, dim)
-    is_alone = vector(x).equal(vector(x).take_along_axis(places, dim)).cast(i32).sum([dim]) <= 1
-    message = "kthvalue has no one index for a value that occurs twice; use torch.sort with stable=True"
-    return values, lambda: site.graph.assert_(message, is_alone.all(), indices())
+    return _of_distinct(site, x, along(_best(x, k, dim, False), dim, slice(-1, None)), dim)
 
 
 def _median_place(x: Node, dim: int, skips_nan: bool) -> Node:
