@@ -37,6 +37,15 @@ import onnx.parser
 model = load(onnx.parser.parse_model('<opset_import: ["": 18]> g (float[1] x) => (float[1] y) { y = Neg(x) }'))
 assert model([2.0])["y"].tolist() == [-2]
 """,
+    "onnxruntime": """
+import lower
+load = lower.onnx.load
+import onnx.parser
+from lower.cli import main
+text = '<ir_version: 10, opset_import: ["": 18]> g (float[1] x) => (float[1] y) { y = Neg(x) }'
+onnx.save(onnx.parser.parse_model(text), "model.onnx")
+assert main(["compare", "model.onnx", "--against", "onnxruntime"]) == 0
+""",
     "sciml": f"""
 import pathlib, numpy as np, lower
 pathlib.Path("net.yaml").write_text({NETWORK!r})

@@ -12,7 +12,7 @@ _WIDTH = 120
 
 def operator_table() -> str:
     """Lists the operators in Markdown, for each domain at its newest opset."""
-    schemas = onnx.defs.get_all_schemas_with_history()
+    schemas = [each for each in onnx.defs.get_all_schemas_with_history() if each.name != "ZipMap"]  # See `labels.py`.
     known = {(each.domain, each.name) for each in schemas} | {name.rpartition(".")[::2] for name in TRANSLATORS}
     paragraphs, rows = [], ["| Translated, with a limit | Limit |", "|---|---|"]
     for domain, opset in {
