@@ -277,7 +277,7 @@ def fmod(a: Operand, b: Operand) -> Node:
     """The remainder with the sign of `a`. An integer divisor of 0 fails the run."""
 
 def forest(rows: Operand, features: Operand, limits: Operand, children: Operand, leaves: Operand, combine: Literal['sum', 'min', 'max'] = 'sum') -> Node:
-    """For each of `[n, columns]` rows and each group of trees, combines the leaves that the row reaches."""
+    """For each of `[n, columns]` rows and each group of trees, combines the leaves that the row reaches, in order."""
 
 def fourier(a: Operand, inverse: bool = False) -> Node:
     """The discrete Fourier transform of `[..., n, 2]`, whose last axis holds real and imaginary parts."""

@@ -282,6 +282,7 @@ def _checked(
         for (_, function_name, _), function in functions.items():
             require_closed(function.body, f"the function {function_name}")
         library, opsets = Library(functions, dict(supplied)), read_opsets(proto.opset_import)
+        opsets = {"": OLDEST_OPSET, **opsets} if labels else opsets  # A ZipMap has become an Identity.
         problems += survey(body, library, opsets)
         require_few_nodes(body, functions)
     except FormatError as error:

@@ -35,7 +35,7 @@ def test_the_sample_of_each_version_opens(version):
     assert (graph.name, graph.context.version, list(graph.buffers)) == ("sample", 3, ["start"])
 
 
-@pytest.mark.parametrize("scalar", SCALAR_TYPES.values(), ids=str)
+@pytest.mark.parametrize("scalar", [each for each in SCALAR_TYPES.values() if each is not ir.f8e8m0], ids=str)  # No 0.
 def test_large_values_of_every_type_come_back(scalar, tmp_path):
     graph = ir.create_context().create_graph()
     of = ir.tuple_type([scalar[10, 10], scalar, scalar[0]])
@@ -46,7 +46,9 @@ def test_large_values_of_every_type_come_back(scalar, tmp_path):
     assert ir.evaluate(loaded)[0].tolist() == np.tri(10).tolist()
 
 
-@pytest.mark.parametrize("scalar", [each for each in SCALAR_TYPES.values() if each.bits < 128], ids=str)
+@pytest.mark.parametrize(
+    "scalar", [each for each in SCALAR_TYPES.values() if each.bits < 128 and not each.is_narrow], ids=str
+)
 def test_the_array_file_is_what_the_safetensors_library_writes(scalar, tmp_path):
     array = np.tri(10, 11).astype(scalar.dtype)
     ir.save(graph := ir.trace(lambda: ir.ops.parameter("w", array)), tmp_path / "g.ir")

@@ -12,7 +12,7 @@ import ir
 from ir.core.registry import table
 from ir.core.registry.signature import primitive
 from ir.formats import text
-from ir.types import SCALAR_TYPES
+from ir.types import NARROW_TYPES, SCALAR_TYPES
 from ir.values import TypedValue, arrays_of
 from ir.values.host import store_value
 
@@ -140,11 +140,21 @@ def test_what_would_not_load_is_not_written(value):
         text.format_attribute(value)
 
 
-@pytest.mark.parametrize("scalar", [s for s in SCALAR_TYPES.values() if 1 < s.bits < 128], ids=str)
+@pytest.mark.parametrize("scalar", [s for s in SCALAR_TYPES.values() if 1 < s.bits < 128 and not s.is_narrow], ids=str)
 def test_every_bit_of_an_element_comes_back(scalar):
     array = np.frombuffer(np.random.default_rng(0).bytes(8000), scalar.dtype)
     parsed = text.parse_attribute(text.format_attribute(TypedValue(scalar[len(array)], array)))
     assert parsed.value.tobytes() == array.tobytes()
+
+
+@pytest.mark.parametrize("scalar", NARROW_TYPES, ids=str)
+def test_every_narrow_value_comes_back(scalar):
+    """But for which of its NaNs an `f8e5m2` was."""
+    array = np.arange(2**scalar.bits, dtype=np.uint8).view(scalar.dtype)
+    parsed = text.parse_attribute(text.format_attribute(TypedValue(scalar[len(array)], array)))
+    is_number = ~np.isnan(array.astype(np.float32))
+    assert parsed.value[is_number].tobytes() == array[is_number].tobytes()
+    assert np.isnan(parsed.value[~is_number].astype(np.float32)).all()
 
 
 def test_nested_and_empty_values_come_back():

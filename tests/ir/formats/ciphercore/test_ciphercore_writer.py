@@ -65,7 +65,7 @@ def test_names_follow_renumbered_graphs_and_nodes():
 
 
 REFUSED = {
-    "no floats, got f32": lambda x: x.graph.zeros(ir.f32),
+    "no floats and no narrow types, got f32": lambda x: x.graph.zeros(ir.f32),
     "no named or unknown dimensions": lambda x: x.graph.input(ir.i32["n"]),
     "no parameters": lambda x: x.graph.parameter("w", X),
     "no empty arrays": lambda x: x[9:],

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -93,11 +92,11 @@ class Trees:
 
         picked = rows.gather(used[:, 1].astype(np.int32), 1)
         ordered = int((used[:, 0] == 0).sum())
-        columns = _keys(picked[:, :ordered], integer)
+        columns = keys = _keys(picked, integer)
         if sets:
-            listed = list(sets)
-            found = _are_members(picked[:, ordered:], [listed[number - 1] for number in used[ordered:, 0]])
-            columns = ops.concatenate([columns, found.cast(integer)], 1)
+            listed = [_known_keys(np.array(each, rows.scalar.dtype), integer) for each in sets]
+            found = _are_members(keys[:, ordered:], [listed[number - 1] for number in used[ordered:, 0]])
+            columns = ops.concatenate([keys[:, :ordered], found.cast(integer)], 1)
         columns = picked.is_nan().where(
             ops.constant(np.where(used[:, 2], integer.max, integer.min).astype(integer.dtype)), columns
         )
@@ -119,11 +118,11 @@ def _known_keys(x: NumpyArray, integer: ScalarType) -> NumpyArray:
     return np.where(words < 0, integer.min - np.minimum(words, 0), words)
 
 
-def _are_members(columns: Node, sets: Sequence[tuple[float, ...]]) -> Node:
+def _are_members(columns: Node, sets: Sequence[NumpyArray]) -> Node:
     """Each column has its own set."""
-    values: Any = np.unique(np.concatenate([np.array(each, columns.scalar.dtype) for each in [*sets, (np.nan,)]]))
+    values = np.unique(np.concatenate([*sets, np.array([columns.scalar.max], columns.scalar.dtype)]))
     require_table(len(sets), len(values))
     ordered = ops.constant(values)
     places = ordered.search_sorted(columns)
-    holds = ops.constant(np.array([np.isin(values, np.array(each, values.dtype)) for each in sets]).T)
+    holds = ops.constant(np.array([np.isin(values, each) for each in sets]).T)
     return holds.take_along_axis(places, 0) & ordered.gather(places).equal(columns)
