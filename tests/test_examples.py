@@ -17,8 +17,9 @@ DOWNLOADING = {
     "speak": ["huggingface_hub"],
     "generate_text": ["torch", "transformers", "onnxscript"],
 }
+LONG = ["demo", "exported_training", "lotka_volterra"]  # CI runs the first by `make demo`.
 EXAMPLES = [
-    pytest.param(path, marks=[pytest.mark.slow] * (path.stem in DOWNLOADING))
+    pytest.param(path, marks=[pytest.mark.slow] * (path.stem in {*DOWNLOADING, *LONG}))
     for path in sorted(ROOT.glob("examples/*.py"))
 ]
 

@@ -34,7 +34,9 @@ def check(graph, inputs, folder):
     return result
 
 
-@pytest.mark.parametrize("stem", ["core", "wide", "tables", "library", "extra", "mpc"])
+@pytest.mark.parametrize(
+    "stem", ["core", "wide", "tables", "library", "extra", pytest.param("mpc", marks=pytest.mark.slow)]
+)
 def test_conformance_cases(stem, tmp_path):
     for case in read_cases(stem):
         graph = ciphercore.loads(json.dumps(case["context"])).get_main_graph()

@@ -63,6 +63,7 @@ def test_a_dropped_function_frees_its_graph_and_programs():
 
 
 @on_linux
+@pytest.mark.slow
 def test_500_dropped_graphs_give_their_memory_back():
     script = """
 import ctypes, gc, re, numpy as np, ir, lower

@@ -35,7 +35,6 @@ def results(case, x, y):
     return dict(zip(("expected", "grad_x", "grad_y"), (result, *pull_back(array(case["weights"]))), strict=True))
 
 
-@functools.cache
 def compiled_results(group):
     cases = CASES[group * CASES_IN_A_PROGRAM :][:CASES_IN_A_PROGRAM]
     with jax.enable_x64(True):
@@ -52,14 +51,21 @@ def assert_matches(actual, stored):
         np.testing.assert_array_equal(actual, array(stored))
 
 
-@pytest.mark.parametrize("number", range(len(CASES)), ids=[case["name"] for case in CASES])
-def test_case(number):
-    case = CASES[number]
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+def test_case_on_the_interpreter(case):
     x, y = array(case["x"]), array(case["y"])
     types = [ir.array_type(each.shape, getattr(ir, f"{each.dtype.kind}{8 * each.itemsize}")) for each in (x, y)]
     assert_matches(ir.evaluate(ir.trace(functools.partial(send, case), *types), [x, y]), case["expected"])
-    for key, actual in compiled_results(number // CASES_IN_A_PROGRAM)[number % CASES_IN_A_PROGRAM].items():
-        assert_matches(actual, case[key])
+
+
+@pytest.mark.parametrize(
+    "program",
+    [pytest.param(n, marks=[pytest.mark.slow] * (n % 3 > 0)) for n in range(-(-len(CASES) // CASES_IN_A_PROGRAM))],
+)
+def test_cases_compiled(program):
+    for case, found in zip(CASES[program * CASES_IN_A_PROGRAM :], compiled_results(program), strict=False):
+        for key, actual in found.items():
+            assert_matches(actual, case[key])
 
 
 @pytest.mark.slow

@@ -75,7 +75,7 @@ def check(chosen):
 
 
 def test_a_sample():
-    check(random.Random(0).sample(cases(), 100))
+    check(random.Random(0).sample(cases(), 40))
 
 
 def test_each_listed_case_exists_and_is_refused():

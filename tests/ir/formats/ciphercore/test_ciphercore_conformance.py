@@ -22,8 +22,18 @@ def load(case):
     return ciphercore.loads(json.dumps(case["context"]))
 
 
-@pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize(("stem", "case"), cases(*RUNNABLE))
+def on_engines(listed):
+    """Compiling is slow, so the quick run does it for every fourth case."""
+    return [
+        pytest.param(
+            *each.values, engine, id=f"{each.id}-{engine}", marks=[pytest.mark.slow] * (engine == "xla" and at % 4 > 0)
+        )
+        for at, each in enumerate(listed)
+        for engine in ENGINES
+    ]
+
+
+@pytest.mark.parametrize(("stem", "case", "engine"), on_engines(cases(*RUNNABLE)))
 def test_result(stem, case, engine):
     if case["name"].startswith(DEFECTS_WE_MEND):
         pytest.skip("records a defect that we do not copy")
