@@ -6,6 +6,8 @@ tests themselves are in that op's body, which is built once the sizes are known.
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from ir.core.context import Context, runnable_graph
 from ir.core.copying import Copy, copy_with
 from ir.core.graph import Graph
@@ -16,7 +18,7 @@ from ir.core.registry.traits import Trait
 from ir.core.tracing import trace_body
 from ir.ops.control import result_of
 from ir.padding.rules import pads_by, through_body
-from ir.types import ArrayType, ScalarType, Type, f32, f64
+from ir.types import ArrayType, Type, f32, i64, i128
 from ir.types.dimensions import product, total
 
 
@@ -89,30 +91,46 @@ def _segments_fit(result: Node, a: Node, continues: Node, first: Node) -> Node:
     return _sum_fits(result[1:], a, result[1:] - a)
 
 
-def _estimated(result: Node, scalar: ScalarType, magnitudes: bool = False) -> Node:
-    """The same op on floats."""
+def _redone(result: Node, change: Callable[[Node], Node]) -> Node:
+    """The same op on changed operands. None becomes `f64`, which a TPU lacks."""
     operands = list(result.operands)
     for position in (0, 2) if result.op == "Scatter" else range(len(operands)):
-        floats = operands[position].cast(scalar)
-        operands[position] = abs(floats) if magnitudes else floats
+        operands[position] = change(operands[position])
     return _applied(result, operands)
 
 
-def _is_near(result: Node, estimate: Node) -> Node:
-    """A result that wrapped is off by a multiple of 2^width. NaN comes only of infinity times 0, which is 0."""
-    return ~(abs(estimate - result.cast(estimate.scalar)) >= 2.0 ** (result.scalar.bits - 1))
+def _as_float(a: Node) -> Node:
+    """The largest `u128` would round to infinity."""
+    return a.cast(f32).minimum(float(np.finfo(np.float32).max))
 
 
 def _product_fits(result: Node, *operands: Node) -> Node:
-    return _is_near(result, _estimated(result, f32 if result.scalar.bits <= 32 else f64))
+    """A result that wrapped is off by a multiple of 2^width. NaN comes only of infinity times 0, which is 0."""
+    if not result.scalar.is_wide:
+        return ~(abs(_redone(result, _as_float) - _as_float(result)) >= 2.0 ** (result.scalar.bits - 1))
+    # So it has the wrong sign, or is at most half as large as it should be.
+    first, *rest = (abs(_as_float(each)).log() for each in operands)
+    logarithm = first + rest[0] if rest else first.graph.apply("Sum", [first], result.attrs)
+    return _redone(result, lambda a: a.sign()).equal(result.sign()) & ~(logarithm - abs(_as_float(result)).log() >= 0.3)
 
 
 def _total_fits(result: Node, *operands: Node) -> Node:
-    """Terms so vast that rounding could hide a wrap count as an overflow, even if they cancel."""
-    counted = operands[0].shape[-1:] if result.op == "Matmul" else operands[result.op == "Scatter"].shape
-    terms = total([product(counted), 2])
-    is_certain = ~(_estimated(result, f64, magnitudes=True) >= 2.0 ** (result.scalar.bits + 50) / terms)
-    return is_certain & _is_near(result, _estimated(result, f64))
+    if result.scalar.is_wide:  # The low halves carry less than the number of terms.
+        highs = _redone(result, lambda a: (a >> 64).cast(i128))
+        return abs((result >> 64).cast(i128) - highs) < 2**63
+    wider = i64 if result.scalar.bits <= 32 else i128
+    return _redone(result, lambda a: a.cast(wider)).equal(result.cast(wider))
+
+
+def _matmul_fits(result: Node, a: Node, b: Node) -> Node:
+    """Terms so vast that a wrap could hide among them count as an overflow, even if they cancel."""
+    if result.scalar.is_wide:  # In units of 2^128.
+        x, y, own = (_as_float(each) * 2.0**-64 for each in (a, b, result))
+        is_certain = abs(x) @ abs(y) < 2.0**21 / total([product(a.shape[-1:]), 2])
+        return is_certain & (abs(x @ y - own * 2.0**-64) < 0.5)
+    wider = i64 if result.scalar.bits <= 16 else i128
+    is_same = (a.cast(wider) @ b.cast(wider)).equal(result.cast(wider))
+    return is_same if result.scalar.bits <= 32 else is_same & (abs(_as_float(a)) @ abs(_as_float(b)) < 2.0**126)
 
 
 _TESTS: dict[str, Callable[..., Node]] = {
@@ -129,7 +147,7 @@ _TESTS: dict[str, Callable[..., Node]] = {
     "Power": _product_fits,
     "Prod": _product_fits,
     "Sum": _total_fits,
-    "Matmul": _total_fits,
+    "Matmul": _matmul_fits,
     "Scatter": _total_fits,
 }
 

@@ -186,10 +186,10 @@ def to_float(a: Wide, dtype: Any) -> Array:
 
 def from_float(x: Array, signed: bool) -> Wide:
     """Rounds toward zero, stops at the type's limits, and gives 0 for NaN."""
-    x = x.astype(np.float64)
+    x = x.astype(np.float64 if x.dtype == np.float64 else np.float32)
     size = jnp.where(jnp.isnan(x), 0, jnp.abs(x))
     high = jnp.floor(size * 2.0**-64)
     inside = negate_where(x < 0, Wide((size - high * 2.0**64).astype(np.uint64), high.astype(np.uint64), signed))
     least, beyond = (-(2**127), 2**127) if signed else (0, 2**128)
     inside = select(x <= float(least), constant(least, inside), inside)
-    return select(x >= float(beyond), constant(beyond - 1, inside), inside)
+    return select(x / 2 >= beyond / 2, constant(beyond - 1, inside), inside)  # No `f32` holds 2^128.

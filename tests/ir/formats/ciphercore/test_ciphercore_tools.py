@@ -232,6 +232,19 @@ def test_overflow_is_found_exactly(name, scalar):
             assert ir.evaluate(graph, [a, b]).tolist() == function(a, b)
 
 
+@pytest.mark.parametrize("scalar", [ir.i32, ir.u64, ir.i128, ir.u128], ids=str)
+@pytest.mark.parametrize(("reduce", "function"), [(ops.sum, sum), (ops.prod, math.prod)])
+def test_a_reduction_overflows_by_its_true_result(reduce, function, scalar):
+    graph = ir.with_overflow_checks(ir.trace(reduce, scalar[3]))
+    numbers = [n for n in (0, 1, -1, 2, scalar.min, scalar.max, 2 ** (scalar.bits // 2)) if n >= scalar.min]
+    for terms in itertools.combinations_with_replacement(numbers, 3):
+        if scalar.min <= function(terms) <= scalar.max:
+            assert ir.evaluate(graph, [list(terms)]).tolist() == function(terms)
+        else:
+            with pytest.raises(ir.RunError, match="overflows"):
+                ir.evaluate(graph, [list(terms)])
+
+
 @pytest.mark.parametrize("scalar", [ir.i8, pytest.param(ir.i64, marks=pytest.mark.slow)], ids=str)
 def test_overflow_is_found_exactly_on_xla(scalar):
     pairs = list(itertools.product(edge_values(scalar), repeat=2))
