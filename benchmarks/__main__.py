@@ -28,6 +28,7 @@ MODULES = [
     "scaling",
     "files",
 ]
+ON_REQUEST = ["targets"]
 
 
 def main() -> int:
@@ -38,7 +39,7 @@ def main() -> int:
     parser.add_argument("--strict", action="store_true", help="exit with 1 if a target is missed")
     parser.add_argument("--update", type=Path, metavar="PAGE", help="put the main rows and the misses into this page")
     options = parser.parse_args()
-    if unknown := [name for name in options.modules if name not in MODULES]:
+    if unknown := [name for name in options.modules if name not in [*MODULES, *ON_REQUEST]]:
         parser.error(f"no benchmark module named {', '.join(unknown)}")
     if options.update and options.only:
         parser.error("--update replaces whole tables, so it does not go with --only")

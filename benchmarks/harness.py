@@ -102,6 +102,7 @@ class Figure:
     unit: str = ""
     at_least: float | None = None
     at_most: float | None = None
+    is_headline: bool = False
 
 
 Row = Race | Figure
@@ -147,7 +148,7 @@ def _measure_figure(figure: Figure) -> Line:
         met.append(value <= figure.at_most)
         targets.append(f"≤ {figure.at_most:g}")
     cells = (figure.name, f"{_round(value)} {figure.unit}".strip(), ", ".join(targets), _verdict(met))
-    return Line(figure.name, FIGURE_HEADER, cells, not all(met))
+    return Line(figure.name, FIGURE_HEADER, cells, not all(met), figure.is_headline)
 
 
 def _measure_race(race: Race, seconds: float) -> list[Line]:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from lower.calls.padded_arrays import PaddedArray
     from lower.custom.registration import register_op
     from lower.custom.wrapping import wrap
+    from lower.targets.checking import check_target
 
 try:
     from ir import op_scope as _op_scope  # noqa: F401  A name that only our `ir` has.
@@ -33,11 +34,13 @@ _HOMES = {
     "compile": "lower.calls.compiler",
     "export": "lower.artifacts.exporting",
     "load_exported": "lower.artifacts.loading",
+    "check_target": "lower.targets.checking",
 }
 
 __all__ = [
     "Compiled",
     "PaddedArray",
+    "check_target",
     "compile",
     "export",
     "geometric",

@@ -72,7 +72,7 @@ def _exponential_below_zero(a: Node, height: float, width: float) -> Node:
     return is_positive.where(a, (below if width == 1 else below / width).expm1() * height)
 
 
-@_activation("Gelu", traits=Trait.HALF_SAFE)
+@_activation("Gelu", traits=Trait.HALF_SAFE | Trait.MERGES_SAFELY)
 def gelu(a: Node, *, approximate: Literal["none", "tanh"] = "none") -> Node:
     """`a` times the normal distribution function at `a`, or the usual approximation of that by `tanh`."""
     if approximate == "none":

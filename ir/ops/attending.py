@@ -17,7 +17,7 @@ from ir.types.dimensions import broadcast, shapes_agree, size
 from ir.types.formulas import maximum
 
 
-@primitive("Attention", traits=Trait.HALF_INSIDE | Trait.OWN_KERNEL)
+@primitive("Attention", traits=Trait.HALF_INSIDE | Trait.OWN_KERNEL | Trait.MERGES_SAFELY)
 def attention(
     query: ArrayType,
     key: ArrayType,

@@ -22,7 +22,7 @@ def largest_values(graph: Graph, count: int) -> list[tuple[int, Node]]:
 
 
 def out_of_memory(graph: Graph, where: str, cause: BaseException) -> OutOfMemory:
-    values = (f"{node.describe()}, {brief(node.type)}, {_amount(size)}" for size, node in largest_values(graph, 3))
+    values = (f"{node.describe()}, {brief(node.type)}, {amount(size)}" for size, node in largest_values(graph, 3))
     detail = " ".join(str(cause).removeprefix("RESOURCE_EXHAUSTED:").split())[:120].rstrip(".")
     return OutOfMemory(
         f"out of {where} memory{f' ({detail})' if detail else ''}; the largest values are {'; '.join(values)};"
@@ -30,5 +30,5 @@ def out_of_memory(graph: Graph, where: str, cause: BaseException) -> OutOfMemory
     )
 
 
-def _amount(size: int) -> str:
+def amount(size: int) -> str:
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.3g} MB"

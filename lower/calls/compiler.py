@@ -44,7 +44,8 @@ def compile(
 
     Args:
         device: "cpu", "gpu", "tpu" or a JAX device. By default JAX chooses.
-        checks: "raise" makes a failed check an error. "status" makes calls give `(result, status)` for
+        checks: "raise" makes a failed check an error. "deferred" does not wait for that, but fails the result, which
+            raises when it is read. "status" makes calls give `(result, status)` for
             `raise_if_failed`, and uses no callback, as a caller's `jax.export` or sharded program needs.
             "off" drops the checks.
         precision: of float products on accelerators: "highest", "high" or "default".
@@ -125,8 +126,7 @@ class Function:
 
     def pad(self, /, *inputs: Value, **named: Value) -> list[Value]:
         """Gives the inputs in order, padded to their buckets, so that a caller's `jax.jit` compiles once for each."""
-        dispatcher = self._current()[0]
-        return dispatcher.pad(dispatcher.ordered(inputs, named)[0])
+        return self._current()[0].pad(self._ordered(inputs, named))
 
     def raise_if_failed(self, status: Array) -> None:
         """Raises the `RunError` that a status from `checks="status"` stands for. Takes a batch of them too."""
@@ -140,12 +140,16 @@ class Function:
     def lower(self, /, *inputs: Value | Type, **named: Value | Type) -> jax.stages.Lowered:
         """Gives JAX's lowering for these inputs, each a value or a type. Its `compile()` can analyse the cost."""
         dispatcher, parameters = self._current()
-        return dispatcher.stage(parameters, dispatcher.ordered(inputs, named)[0], lambda traced: traced.lower())
+        return dispatcher.stage(parameters, self._ordered(inputs, named), lambda traced: traced.lower())
 
     def jaxpr(self, /, *inputs: Value | Type, **named: Value | Type) -> ClosedJaxpr:
         """Gives the jaxpr of a direct call with these inputs, each a value or a type."""
         dispatcher, parameters = self._current()
-        return dispatcher.stage(parameters, dispatcher.ordered(inputs, named)[0], lambda traced: traced.jaxpr)
+        return dispatcher.stage(parameters, self._ordered(inputs, named), lambda traced: traced.jaxpr)
+
+    def _ordered(self, inputs: Sequence[Value | Type], named: dict[str, Value | Type]) -> Sequence[Value | Type]:
+        """Gives the model's inputs for the arguments of a call."""
+        return self._current()[0].ordered(inputs, named)[0]
 
     def _current(self) -> tuple[Dispatcher, Mapping[str, Value]]:
         """Gives what would serve a direct call now, and the parameters by their names in its graphs."""

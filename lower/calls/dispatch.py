@@ -19,6 +19,7 @@ from ir.execution.arguments import read_inputs
 from ir.formats.models import Instance, Model, Static
 from ir.passes.masks import without_masked_reads
 from ir.passes.narrowing import narrow, narrow_type
+from ir.passes.quieting import without_prints
 from ir.types import Shape, Type
 from ir.types.dimensions import substitute
 from ir.values import Array, Value
@@ -34,6 +35,7 @@ from lower.calls.parameters import Parameters
 from lower.calls.programs import Specialized, first_wide_node
 from lower.calls.recent import Recent
 from lower.calls.stages import Staged, StagePrograms
+from lower.lowering.program import Program
 from lower.runtime import status as statuses
 from lower.runtime import x64
 from lower.runtime.sharding import Sharding
@@ -141,6 +143,17 @@ class Dispatcher:
         with self._ahead_of_time(given, program) as (executable, arguments):
             return take(executable.jitted.trace(*arguments))
 
+    def without_devices(self, inputs: Sequence[Value | Type], stated: Sharding | None) -> tuple[Program, list[int]]:
+        """Gives the whole program for these inputs on any mesh, and the positions of those that it may reuse."""
+        found = self._find(inputs, tuple(self.model.types(inputs)))
+        found = found.whole() if isinstance(found, Staged) else found
+        if stated is not None:
+            stated.check(self.model.outline)
+        graph, positions = without_prints(found.program.graph), self._positions(found.instance)
+        return found.program.alone(graph, self._restated(stated, graph, positions)), list(
+            self._donated_among(positions)
+        )
+
     def with_parameters(self, given: Mapping[str, Value]) -> "Dispatcher":
         """Shares the programs unless they may depend on the values, as half precision and a built-in buffer do."""
         other = Dispatcher(self.model.with_parameters(given), self.options, set(self._warm_shapes))
@@ -221,10 +234,13 @@ class Dispatcher:
         """Gives those of the model's inputs that the instance's graph takes."""
         return [position for position, name in enumerate(self._names) if name not in instance.static]
 
+    def _donated_among(self, positions: Sequence[int]) -> tuple[int, ...]:
+        return tuple(new for new, old in enumerate(positions) if old in self._donated)
+
     def _program(self, instance: Instance, types: Sequence[Type]) -> Specialized:
         positions = self._positions(instance)
-        donated = tuple(new for new, old in enumerate(positions) if old in self._donated)
-        options = replace(self.options, donate=donated, sharding=self._sharding_of(instance.graph, positions))
+        sharding = self._restated(self.options.sharding, instance.graph, positions)
+        options = replace(self.options, donate=self._donated_among(positions), sharding=sharding)
         return Specialized(instance, types, options, self.checks, self.parameters)
 
     def padded_runs(self, instance: Instance) -> PaddedRuns:
@@ -245,9 +261,9 @@ class Dispatcher:
             last = self._last_graph = graph, without_masked_reads(narrowed)
         return last[1]
 
-    def _sharding_of(self, graph: Graph, positions: Sequence[int]) -> Sharding | None:
+    def _restated(self, stated: Sharding | None, graph: Graph, positions: Sequence[int]) -> Sharding | None:
         """Restates the shardings for a graph that takes the model's inputs at these positions."""
-        if (stated := self.options.sharding) is None:
+        if stated is None:
             return None
         specs = {node.name: stated.spec(node.name) for node in graph.parameter_nodes}
         by_position = {new: stated.spec(self._names[old], old) for new, old in enumerate(positions)}

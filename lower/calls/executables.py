@@ -124,7 +124,7 @@ class Executable:
     def _key(self, cache: Cache, place: _Place, arguments: Sequence[Any]) -> str | None:
         """None for a program that cannot be stored: one that calls back into this process, or spans devices."""
         graph, options = self._program.graph, self._options
-        if Effect.ORDERED in graph.effects or options.sharding is not None:
+        if Effect.ORDERED in graph.effects or options.sharding is not None or options.checks == "deferred":
             return None
         nodes = [node for each in graph.reachable_graphs() for node in each.get_nodes()]
         if any(node.definition.is_custom for node in nodes):

@@ -21,7 +21,7 @@ from lower.calls.cache import Cache, default_folder
 from lower.passes.pipeline import Request
 from lower.runtime.sharding import Sharding, address_of, device_at
 
-Checks = Literal["raise", "status", "off"]
+Checks = Literal["raise", "deferred", "status", "off"]
 Precision = Literal["highest", "high", "default"]
 
 _EXTRAS = {"gpu": "cuda", "cuda": "cuda", "tpu": "tpu"}
@@ -91,8 +91,12 @@ class Options:
         defaults = [each for each in default_patterns() if all(each.name != other.name for other in own)]
         chosen = checked_patterns([*own, *defaults], fast_math) if optimize else None
         sharding = None if mesh is None and shardings is None else Sharding(mesh, shardings or {})
+        if sharding is not None and not isinstance(sharding.mesh, jax.sharding.Mesh):
+            raise InputError("mesh: expected one with devices; lower.check_target compiles without them")
         if sharding is not None and device is not None:
             raise InputError("a mesh names its own devices; leave out device=")
+        if sharding is not None and checks == "deferred":
+            raise InputError('checks="deferred" raises from a callback, which would hang a mesh; use checks="status"')
         if buckets is None and pad_values is not None:
             raise InputError("pad_values needs buckets, which say what to pad to")
         if buckets is None and on_device:

@@ -16,6 +16,7 @@ from ir.passes.memory import largest_values, out_of_memory
 from ir.types import Type
 from ir.values import Array, Value, map_arrays
 from lower.calls.arguments import has_numpy, placeholder, read_key
+from lower.calls.doubles import require_fit_for_tpu
 from lower.calls.executables import Executable
 from lower.calls.options import Options
 from lower.calls.parameters import Parameters
@@ -30,7 +31,7 @@ from lower.runtime.status import CheckTable
 
 _AS_IT_IS = contextlib.nullcontext()
 _LARGE_BYTES = 64 << 20
-_OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory")
+OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory")
 
 
 class Specialized:
@@ -45,12 +46,17 @@ class Specialized:
         with progress("optimising"):
             graph = prepare_program(instance.graph, options.request(types))
         self.program = Program(graph, options.precision, None if options.checks == "off" else checks, options.sharding)
+        self.program.defers_checks = options.checks == "deferred"
         self.constants = list(map(parameters.constant, self.program.large_constants))
         self.output_type = graph.get_output_node().type
         self._has_wide_result = self.output_type.needs_x64
         self.is_large = any(size >= _LARGE_BYTES for size, _ in largest_values(graph, 1))
         """Whether a direct call waits for its result, since JAX would report a lack of memory only to its reader."""
-        is_on_cpu = options.sharding is None and next(iter(self._on_our_device.device_set)).platform == "cpu"
+        devices = self._on_our_device.device_set if options.sharding is None else options.sharding.mesh.devices.flat
+        platform = next(iter(devices)).platform
+        if platform == "tpu":
+            require_fit_for_tpu(graph)
+        is_on_cpu = options.sharding is None and platform == "cpu"
         remainder, self.recipes = split(graph, wanted_axes, parameters.recipes) if is_on_cpu else (graph, [])
         self._remainder = self.program.with_graph(remainder)
         """What is left for a direct call that passes the values of `recipes` after its inputs."""
@@ -78,7 +84,7 @@ class Specialized:
             if waits:
                 map_arrays(wait_for, result if status is None else (result, status))
         except (jax.errors.JaxRuntimeError, ValueError) as error:
-            if not _OUT_OF_MEMORY.search(str(error)):
+            if not OUT_OF_MEMORY.search(str(error)):
                 raise
             raise out_of_memory(self.program.graph, "device", error) from None
         if self._is_ordered:

@@ -36,16 +36,22 @@ def compile_options(declared: Sequence[ir.Type], options: flags.FlagValues) -> d
     from lower.calls.options import find_device
 
     devices = jax.devices(options.device and find_device(options.device).platform)
+    mesh = jax.sharding.Mesh(np.array(devices), ("data",))
+    return {"mesh": mesh, "shardings": shardings_along(options.shard, declared)}
+
+
+def shardings_along(wanted: str, declared: Sequence[ir.Type]) -> dict[int, Any]:
+    """Divides the inputs that have the axis among the mesh's axis "data"."""
     shardings = {}
     for position, of in enumerate(declared):
-        axes = {_axis(leaf, options.shard) for leaf in of.leaves()}
+        axes = {_axis(leaf, wanted) for leaf in of.leaves()}
         if len(axes) > 1:
             raise UsageError(f"--shard: the arrays of input {position}, {of}, differ in where that axis is")
         if (axis := next(iter(axes), None)) is not None:
             shardings[position] = (*[None] * axis, "data")
     if not shardings:
-        raise UsageError(f"--shard: no input has the axis {brief(options.shard)}")
-    return {"mesh": jax.sharding.Mesh(np.array(devices), ("data",)), "shardings": shardings}
+        raise UsageError(f"--shard: no input has the axis {brief(wanted)}")
+    return shardings
 
 
 def _axis(leaf: ir.ArrayType, wanted: str) -> int | None:

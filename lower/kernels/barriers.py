@@ -30,8 +30,13 @@ def opaque(array: Array) -> Array:
 
 
 def stored(*arrays: Array) -> list[Array]:
-    """The arrays, computed once and kept in memory, and so are their derivatives. Like ones share a kernel."""
+    """On a CPU the arrays are computed once and kept in memory, as are their derivatives. Like ones share a kernel."""
     return list(_stored.bind(*arrays))
+
+
+def stored_everywhere(*arrays: Array) -> list[Array]:
+    """`stored` on all platforms, for values whose readers must see the same floats."""
+    return list(_stored_everywhere.bind(*arrays))
 
 
 def in_memory(array: Array) -> Array:
@@ -56,7 +61,7 @@ def _packed_in_memory(*arrays: Array) -> list[Array]:
     return results
 
 
-def _identity(name: str, lowering: Callable[..., Sequence[Array]]) -> Primitive:
+def _identity(name: str, lowering: Callable[..., Sequence[Array]], platform: str | None = None) -> Primitive:
     """A primitive that gives back its operands, and is applied to their derivatives too."""
     primitive = Primitive(name)
     primitive.multiple_results = True
@@ -73,7 +78,8 @@ def _identity(name: str, lowering: Callable[..., Sequence[Array]]) -> Primitive:
 
     primitive.def_impl(lambda *arrays: list(map(jnp.asarray, arrays)))
     primitive.def_abstract_eval(lambda *arrays: arrays)
-    mlir.register_lowering(primitive, mlir.lower_fun(lowering))
+    mlir.register_lowering(primitive, lambda context, *arrays: arrays)
+    mlir.register_lowering(primitive, mlir.lower_fun(lowering), platform)
     ad.primitive_jvps[primitive] = lambda arrays, tangents: (primitive.bind(*arrays), unless_zero(tangents))
     ad.primitive_transposes[primitive] = transpose
     batching.fancy_primitive_batchers[primitive] = lambda axis, arrays, axes: (primitive.bind(*arrays), axes)
@@ -81,4 +87,5 @@ def _identity(name: str, lowering: Callable[..., Sequence[Array]]) -> Primitive:
 
 
 _barrier = _identity("barrier", lambda *arrays: lax.optimization_barrier(arrays))
-_stored = _identity("stored", _packed_in_memory)
+_stored = _identity("stored", _packed_in_memory, "cpu")
+_stored_everywhere = _identity("stored_everywhere", _packed_in_memory)

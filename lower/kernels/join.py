@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from lower.kernels import varying
-from lower.kernels.sort import comparison_order, take
+from lower.kernels.sort import comparison_order, order_by_words, take
 
 # Each method compiles more slowly than the one before, so it is kept for sizes that repay that.
 MAX_PAIRS = 2**16
@@ -55,7 +55,8 @@ def _last_match(table: Keys, probe: Keys) -> Array:
         return pairwise_match(table, probe)
     if table_rows + probe_rows < MIN_HASHED_ROWS:
         return sorted_match(table, probe)
-    return lax.platform_dependent(table, probe, cpu=hashed_match, default=sorted_match)
+    by_words = functools.partial(sorted_match, order_of=order_by_words)
+    return lax.platform_dependent(table, probe, cpu=hashed_match, cuda=by_words, default=sorted_match)
 
 
 def pairwise_match(table: Keys, probe: Keys) -> Array:
@@ -65,11 +66,11 @@ def pairwise_match(table: Keys, probe: Keys) -> Array:
     return jnp.where(matches, lax.broadcasted_iota(np.int32, matches.shape, 1), -1).max(axis=1)
 
 
-def sorted_match(table: Keys, probe: Keys) -> Array:
+def sorted_match(table: Keys, probe: Keys, order_of: Callable[[Sequence[Array]], Array] = comparison_order) -> Array:
     """Sorts both sides together, which puts a probe row's match last among the table rows before it."""
     table_rows = table.valid.shape[0]
     words = [jnp.concatenate(pair) for pair in zip(table.words, probe.words, strict=True)]
-    order = comparison_order(words)
+    order = order_of(words)
     findable = take(jnp.concatenate([table.valid, jnp.zeros_like(probe.valid)]), order)
     latest = lax.cummax(jnp.where(findable, lax.iota(np.int32, order.shape[0]), -1))
     nearest = jnp.where(latest >= 0, take(order, jnp.maximum(latest, 0)), -1)

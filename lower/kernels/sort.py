@@ -28,20 +28,28 @@ def _stable_order(words: list[Array], bits: tuple[int, ...]) -> Array:
     rows = words[0].shape[0]
     if not isinstance(rows, int) or rows < MIN_PACKED_ROWS:
         return comparison_order(words)
-    return lax.platform_dependent(words, cpu=lambda keys: packed_order(keys, bits), default=comparison_order)
+    return lax.platform_dependent(
+        words, cpu=lambda keys: packed_order(keys, bits), cuda=order_by_words, default=comparison_order
+    )
 
 
 def comparison_order(words: Sequence[Array]) -> Array:
     """Sorts row numbers as the payload of the keys."""
-    order = lax.iota(np.int32, words[0].shape[0])
-    if len(words) <= 2:
-        return lax.sort((*words, order), num_keys=len(words), is_stable=True)[-1]
+    if len(words) > 2:
+        return order_by_words(words)
+    return lax.sort((*words, lax.iota(np.int32, words[0].shape[0])), num_keys=len(words), is_stable=True)[-1]
+
+
+def order_by_words(words: Sequence[Array]) -> Array:
+    """Sorts by one word at a time, from the last. XLA gives a GPU's radix sort only one key, with one payload."""
+    if len(words) == 1:
+        return comparison_order(words)
 
     def sort_by(order: Array, word: Array) -> tuple[Array, None]:
         return lax.sort((take(word, order), order), num_keys=1, is_stable=True)[1], None
 
     # One sort in a loop compiles in the same time however long the key is.
-    return varying.scan(sort_by, order, jnp.stack(words), reverse=True)[0]
+    return varying.scan(sort_by, lax.iota(np.int32, words[0].shape[0]), jnp.stack(words), reverse=True)[0]
 
 
 def packed_order(words: Sequence[Array], bits: Sequence[int]) -> Array:

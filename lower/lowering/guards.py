@@ -13,7 +13,7 @@ from ir.core.registry.traits import Trait
 from ir.types import ArrayType, Shape
 from ir.values import Value
 from lower.kernels import reducing
-from lower.kernels.barriers import barrier, opaque, stored
+from lower.kernels.barriers import barrier, opaque, stored_everywhere
 
 # Every version multiplies by the reciprocal of a constant divisor, and the older ones by that of a broadcast one too.
 _INVERTS_BROADCASTS = jax.__version_info__ < (0, 12, 1)
@@ -30,8 +30,8 @@ _RING = frozenset(["Add", "Subtract", "Multiply"])
 _ROOTS = frozenset(["Log", "Sqrt", "Rsqrt", "Power"])
 
 
-def guarded_operands(node: Node, operands: list[Value]) -> list[Value]:
-    """The values to give to the rule of an elementwise op."""
+def guarded_operands(node: Node, operands: list[Value], may_merge: bool) -> list[Value]:
+    """The values to give to the rule of an elementwise op. `may_merge` leaves the arithmetic to XLA."""
     if not any(map(_is_float, node.operands)):
         return operands
     if node.op == "Cast" and _undoes_rounding(node):
@@ -40,13 +40,15 @@ def guarded_operands(node: Node, operands: list[Value]) -> list[Value]:
     if reducing.needs_guards():
         pairs = zip(operands, node.operands, strict=True)
         operands = [reducing.spread(value, shape) if _can_have_gradient(each) else value for value, each in pairs]
+    if may_merge:
+        return operands
     if _MERGES_OPS and _would_merge(node):
         pairs = zip(operands, node.operands, strict=True)
         operands = [opaque(value) if each.operands else value for value, each in pairs]
     if node.op not in _DIVISIONS or (_is_normalisation(node) and not _INVERTS_BROADCASTS):
         return operands
     if node.operands[0] is node.operands[1]:  # Computed twice, it may round in two ways, and `x / x` is then not 1.
-        (value,) = stored(operands[0])
+        (value,) = stored_everywhere(operands[0])
         return [value, value]
     return [operands[0], exact_divisor(operands[1], shape)]
 

@@ -13,6 +13,7 @@ from ir.passes.extent import make_room_to_recurse, require_within_limits
 from ir.values import TypedValue, Value
 from ir.values.host import from_host
 from lower.lowering.walk import JaxWalk, Lowering
+from lower.runtime.deferred import failing_with
 from lower.runtime.sharding import Sharding
 from lower.runtime.status import CheckTable
 
@@ -30,26 +31,32 @@ class Program:
         self.large_constants = _large_constants(graph)
         self._precision = precision
         self._checks = checks
-        self._sharding = sharding
+        self.sharding = sharding
+        self.defers_checks = False
+        """Whether a failed check fails the result's arrays, in place of giving a status."""
         self.jitted = jax.jit(self.run)
 
     def with_graph(self, graph: Graph) -> "Program":
         """Gives the program of a graph that has only some of this one's constants, but takes them all."""
         if graph is self.graph:
             return self
-        other = Program(graph, self._precision, self._checks, self._sharding)
-        other.large_constants = self.large_constants
+        other = Program(graph, self._precision, self._checks, self.sharding)
+        other.large_constants, other.defers_checks = self.large_constants, self.defers_checks
         return other
+
+    def alone(self, graph: Graph, sharding: Sharding | None = None) -> "Program":
+        """Gives the program of any graph, with this one's precision and checks, which always gives its status."""
+        return Program(graph, self._precision, self._checks, sharding)
 
     def run(
         self, parameters: Mapping[str, Value], constants: Sequence[Value], key: Array | None, inputs: Sequence[Any]
     ) -> tuple[Value, Array | None]:
         """The output and the status, which is None without checks. Inputs come as users hold them."""
         by_id = {id(stored): value for stored, value in zip(self.large_constants, constants, strict=True)}
-        lowering = Lowering(self.graph, self._precision, self._checks, by_id, self._sharding)
+        lowering = Lowering(self.graph, self._precision, self._checks, by_id, self.sharding)
         walk = JaxWalk(lowering, key, None)
         values = [from_host(given, node.type) for given, node in zip(inputs, self.graph.inputs, strict=True)]
-        if (sharding := self._sharding) is not None:
+        if (sharding := self.sharding) is not None:
             parameters = {name: sharding.constrained(name, value) for name, value in parameters.items()}
             values = [sharding.constrained(node.name, values[i], i) for i, node in enumerate(self.graph.inputs)]
         try:
@@ -62,9 +69,11 @@ class Program:
             ) from None
         if not lowering.has_checks:
             return result, None
-        if self._sharding is None:
+        if self.defers_checks and self._checks is not None and jax.tree.leaves(result):
+            return failing_with(walk.status(), self._checks, result), None
+        if self.sharding is None:
             return result, walk.status()
-        return result, lax.with_sharding_constraint(walk.status(), self._sharding.replicated)  # For every process.
+        return result, lax.with_sharding_constraint(walk.status(), self.sharding.replicated)  # For every process.
 
 
 def _large_constants(graph: Graph) -> list[TypedValue]:

@@ -108,7 +108,9 @@ class JaxWalk(Walk):
     def _apply(self, node: Node, operands: list[Value]) -> Value:
         if not node.definition.elementwise or not node.definition.has_rule("jax"):
             return super().apply(node, operands)
-        return guarded_result(node, super().apply(node, guarded_operands(node, operands)))
+        may_merge = self.composite is not None and self.composite.has(Trait.MERGES_SAFELY)
+        result = super().apply(node, guarded_operands(node, operands, may_merge))
+        return result if may_merge else guarded_result(node, result)
 
     def _apply_to_lanes(self, node: Node, operands: list[Value]) -> Value:
         walk = JaxWalk(self.lowering, None, None, self.composite)  # JAX differentiates after this walk has moved on.

@@ -62,7 +62,7 @@ def with_channels_last(graph: Graph) -> Graph:
 def _apart(node: Node) -> Node:
     """Keeps a large transposition in a kernel of its own. XLA uses no vector instructions in one that it shares."""
     is_large = math.prod(dim if isinstance(dim, int) else 1 for dim in node.shape) >= _MIN_FENCED_ELEMENTS
-    return node.graph.apply(fence, [node])[0] if is_large else node
+    return node.graph.apply(fence, [node], {"everywhere": False})[0] if is_large else node
 
 
 def _turned_back(node: Node) -> Node:

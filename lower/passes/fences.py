@@ -28,8 +28,8 @@ _MAX_SMALL_TREE, _MAX_SHARED_SMALL_TREE = 64, 2
 _MAX_PACKED = 8  # XLA fuses nothing into a concatenation of more.
 
 
-def _fence_type(*values: Type) -> Type:
-    """The operands, which have one type, computed by one kernel and kept in memory."""
+def _fence_type(*values: Type, everywhere: bool) -> Type:
+    """The operands, which have one type, computed by one kernel and kept in memory: on a CPU, or `everywhere`."""
     return TupleType(values)
 
 
@@ -41,9 +41,10 @@ _weights: WeakKeyDictionary[Graph, int] = WeakKeyDictionary()
 def with_fences(graph: Graph) -> Graph:
     """Gives the graph with fences where it needs them."""
     own = {node: 0 if node.has(Trait.FREE) else _weight(node) for node in graph.get_nodes()}
-    needed = _residual_streams(graph) | _gates(graph) | reread_values(graph)
+    reread = reread_values(graph)
+    needed = _residual_streams(graph) | _gates(graph) | reread
     if sum(own.values()) < MIN_NODES or not _plan(own, lambda node: MAX_TREE):
-        return _rebuild(graph, needed) if needed else graph
+        return _rebuild(graph, needed, reread) if needed else graph
     uses = Counter(operand for node in own for operand in node.operands)
 
     def limit(node: Node) -> int:
@@ -51,7 +52,7 @@ def with_fences(graph: Graph) -> Graph:
             return MAX_TREE
         return _MAX_SHARED_SMALL_TREE if uses[node] > 1 else _MAX_SMALL_TREE
 
-    return _rebuild(graph, _plan(own, limit) | needed)
+    return _rebuild(graph, _plan(own, limit) | needed, reread)
 
 
 def _weight(node: Node) -> int:
@@ -131,7 +132,7 @@ def _plan(own: dict[Node, int], limit: Callable[[Node], int]) -> set[Node]:
     return fenced
 
 
-def _rebuild(graph: Graph, fenced: set[Node]) -> Graph:
+def _rebuild(graph: Graph, fenced: set[Node], reread: set[Node]) -> Graph:
     """Orders the nodes by the number of fences before them, so that fences of one level can be shared."""
     level_of: dict[Node, int] = {}
     levels: dict[int, list[Node]] = defaultdict(list)
@@ -153,5 +154,6 @@ def _rebuild(graph: Graph, fenced: set[Node]) -> Graph:
         for pack in packs.values():
             for start in range(0, len(pack), _MAX_PACKED):
                 members = pack[start : start + _MAX_PACKED]
-                copy.update(zip(members, copy.graph.apply(fence, [copy[each] for each in members]), strict=True))
+                attrs = {"everywhere": not reread.isdisjoint(members)}
+                copy.update(zip(members, copy.graph.apply(fence, [copy[x] for x in members], attrs), strict=True))
     return copy.finish()

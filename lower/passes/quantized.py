@@ -102,7 +102,7 @@ class _Bytes(NamedTuple):
 
 def with_byte_products(graph: Graph) -> Graph:
     nodes = (node for each in graph.reachable_graphs() for node in each.get_nodes())
-    if not any(node.op in ("IntegerMatmul", "IntegerConv", "Dequantize") for node in nodes):
+    if not any(node.op in ("IntegerMatmul", "IntegerConv", "Dequantize") or _multiplies_bytes(node) for node in nodes):
         return graph
 
     def change(copy: Copy, node: Node) -> Node:
@@ -113,7 +113,16 @@ def with_byte_products(graph: Graph) -> Graph:
     return copy_with(graph, change)
 
 
+def _multiplies_bytes(node: Node) -> bool:
+    """Whether it is a product of bytes that were widened to `i32`."""
+    if node.op != "Matmul" or node.scalar is not i32:
+        return False
+    return all(each.op == "Cast" and each.operands[0].scalar in (i8, u8) for each in node.operands)
+
+
 def _as_byte_product(node: Node, operands: list[Node]) -> Node | None:
+    if _multiplies_bytes(node):
+        return _matmul(*(_Bytes(each.operands[0]) for each in operands))
     if node.op in ("IntegerMatmul", "IntegerConv"):
         zeros = [*operands[2:], None, None]
         a, b = _Bytes(operands[0], zeros[0]), _Bytes(operands[1], zeros[1])

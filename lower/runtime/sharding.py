@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array, lax
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
 from ir.core.graph import Graph
 from ir.core.node import Node
@@ -25,10 +25,15 @@ class Sharding:
             raise InputError(f"shardings: expected a dict of PartitionSpecs by name, got {brief(shardings)}")
         meshes = {each.mesh for each in shardings.values() if isinstance(each, NamedSharding)}
         mesh = next(iter(meshes), None) if mesh is None else mesh
-        if not isinstance(mesh, Mesh) or meshes - {mesh}:
+        if not isinstance(mesh, Mesh | AbstractMesh) or meshes - {mesh}:
             raise InputError(f"mesh: expected one jax.sharding.Mesh for all shardings, got {brief(mesh)}")
         # With explicit axes, each rule would have to state how its result is sharded.
-        self.mesh = Mesh(mesh.devices, mesh.axis_names, axis_types=(AxisType.Auto,) * len(mesh.axis_names))
+        kinds = (AxisType.Auto,) * len(mesh.axis_names)
+        self.mesh: Any = (
+            Mesh(mesh.devices, mesh.axis_names, kinds)
+            if isinstance(mesh, Mesh)
+            else AbstractMesh(mesh.axis_sizes, mesh.axis_names, kinds)
+        )
         self.specs = {name: _as_spec(given, name) for name, given in shardings.items()}
         self.replicated = NamedSharding(self.mesh, PartitionSpec())
 

@@ -7,7 +7,6 @@ from typing import Any, Self
 import jax
 import numpy as np
 import torch
-from jax.extend.core import ClosedJaxpr
 
 from ir.core.graph import Graph
 from ir.errors import InputError
@@ -79,14 +78,8 @@ class Model(Function):
     def apply(self, parameters: Mapping[str, Any], /, *inputs: Value, **named: Value) -> Value:
         return self._with_own_arguments(functools.partial(super().apply, self._weights(parameters)), inputs, named)
 
-    def pad(self, /, *inputs: Value, **named: Value) -> list[Value]:
-        return super().pad(*calling.arguments(self._inputs, inputs, named))
-
-    def lower(self, /, *inputs: Any, **named: Any) -> jax.stages.Lowered:
-        return super().lower(*calling.arguments(self._inputs, inputs, named))
-
-    def jaxpr(self, /, *inputs: Any, **named: Any) -> ClosedJaxpr:
-        return super().jaxpr(*calling.arguments(self._inputs, inputs, named))
+    def _ordered(self, inputs: Sequence[Any], named: dict[str, Any]) -> Sequence[Any]:
+        return super()._ordered(calling.arguments(self._inputs, inputs, named), {})
 
     def with_parameters(self, parameters: Mapping[str, Any]) -> Self:
         """Takes a `state_dict` too."""

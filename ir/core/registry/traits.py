@@ -64,3 +64,5 @@ class Trait(enum.Flag):
     """It lowers to no instruction."""
     OWN_KERNEL = enum.auto()
     """XLA fuses nothing into it, so its operands and its result are in memory."""
+    MERGES_SAFELY = enum.auto()
+    """It is a composite of which only the last digit changes if XLA merges its constants or inverts its divisors."""

@@ -1,6 +1,10 @@
 """Type-check a graph, verify its stored values, and print what it takes and gives.
 
 MODEL is a file in any format that `run` reads, or `-` for standard input. Nothing is run.
+
+With --target, XLA's compiler for that device compiles the model, though no such device is
+there, and estimates its memory and its work. The exit status is 1 if it does not compile, or
+does not fit.
 """
 
 from collections.abc import Sequence
@@ -10,11 +14,15 @@ from absl import flags
 import ir
 from ir.errors import count
 from ir.types import quote
-from lower.cli import console, models
+from lower.cli import console, models, targets
 from lower.cli.command import Command
 
 
 def _check(arguments: Sequence[str], options: flags.FlagValues) -> None:
+    if options.target is not None:
+        targets.check(arguments, options)
+        return
+    targets.refuse_flags(options)
     graph = models.load_graph(arguments, options)
     graphs = graph.reachable_graphs()
     nodes = sum(each.get_num_nodes() for each in graphs)
@@ -27,4 +35,9 @@ def _check(arguments: Sequence[str], options: flags.FlagValues) -> None:
     console.emit("\n".join([*lines, ""]))
 
 
-COMMAND = Command("check", "MODEL", __doc__ or "check", _check, models.define_flags)
+def _define_flags(flag_values: flags.FlagValues) -> None:
+    models.define_flags(flag_values)
+    targets.define_flags(flag_values)
+
+
+COMMAND = Command("check", "MODEL", __doc__ or "check", _check, _define_flags)

@@ -3,12 +3,12 @@
 import jax
 
 from ir.values import Value
-from lower.kernels.barriers import stored
+from lower.kernels.barriers import stored, stored_everywhere
 from lower.lowering.walk import JaxWalk
 from lower.passes.fences import fence
 
 
 @fence.rule("jax")
-def _fence(walk: JaxWalk, *values: Value) -> Value:
+def _fence(walk: JaxWalk, *values: Value, everywhere: bool) -> Value:
     arrays, structure = jax.tree.flatten(values)
-    return jax.tree.unflatten(structure, stored(*arrays))
+    return jax.tree.unflatten(structure, (stored_everywhere if everywhere else stored)(*arrays))

@@ -1,0 +1,61 @@
+"""Failing a program's results on the device, so that the error reaches whoever reads one.
+
+JAX dispatches a function with a callback by its slow path, since the callback is an effect. This primitive declares
+none. It lives as long as one of its results is used, or a derivative of one.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from ir.values import Value
+from lower.runtime.status import CheckTable, first_of_batch
+
+
+def failing_with(status: Array, table: CheckTable, result: Value) -> Value:
+    arrays, structure = jax.tree.flatten(result)
+    return structure.unflatten(_primitive.bind(status, *arrays, table=table))
+
+
+def _lowered(status: Array, *arrays: Array, table: CheckTable) -> Sequence[Array]:
+    lax.cond(status[0] != 0, lambda own: jax.debug.callback(table.raise_if_failed, own), lambda own: None, status)
+    return arrays
+
+
+def _eagerly(status: Array, *arrays: Array, table: CheckTable) -> Sequence[Array]:
+    table.raise_if_failed(status)
+    return list(map(jnp.asarray, arrays))
+
+
+def _unless_zero(status: Array, table: CheckTable, slopes: Sequence[Any]) -> list[Any]:
+    kept = iter(failing_with(status, table, [slope for slope in slopes if not isinstance(slope, ad.Zero)]))
+    return [slope if isinstance(slope, ad.Zero) else next(kept) for slope in slopes]
+
+
+def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, table: CheckTable) -> tuple[Any, Any]:
+    return _primitive.bind(*primals, table=table), _unless_zero(primals[0], table, tangents[1:])
+
+
+def _transpose(cotangents: Sequence[Any], status: Array, *arrays: Any, table: CheckTable) -> list[Any]:
+    pairs = zip(_unless_zero(status, table, cotangents), arrays, strict=True)
+    return [None, *(cotangent if ad.is_undefined_primal(array) else None for cotangent, array in pairs)]
+
+
+def _batch(arguments: Sequence[Array], axes: Sequence[Any], *, table: CheckTable) -> tuple[Any, Any]:
+    status = arguments[0] if axes[0] is None else first_of_batch(jnp.moveaxis(arguments[0], axes[0], 0))
+    return _primitive.bind(status, *arguments[1:], table=table), axes[1:]
+
+
+_primitive = Primitive("failing_with")
+_primitive.multiple_results = True
+_primitive.def_impl(_eagerly)
+_primitive.def_abstract_eval(lambda status, *arrays, table: arrays)
+mlir.register_lowering(_primitive, mlir.lower_fun(_lowered))
+ad.primitive_jvps[_primitive] = _jvp
+ad.primitive_transposes[_primitive] = _transpose
+batching.primitive_batchers[_primitive] = _batch

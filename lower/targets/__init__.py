@@ -1,0 +1,1 @@
+"""Compiling for a GPU or a TPU that is not there."""
