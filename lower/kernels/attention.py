@@ -65,8 +65,8 @@ def attend(
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def step(_: None, part: tuple[Array, Array]) -> tuple[None, Array]:
         queries, rows = part
-        is_shared = bias is None or bias.shape[-2:-1] in ((), (1,))
-        return None, of_rows(queries, keys, values, bias if is_shared else jnp.take(bias, rows, -2, mode="clip"), rows)
+        own = bias if bias is None or bias.shape[-2:-1] in ((), (1,)) else jnp.take(bias, rows, -2, mode="clip")
+        return None, of_rows(queries, keys, values, own, rows)
 
     blocks = (length + block - 1) // block
     padded = jnp.pad(query, [*[(0, 0)] * (query.ndim - 2), (0, blocks * block - length), (0, 0)])

@@ -19,7 +19,7 @@ from lower.runtime.status import CheckTable, first_of_batch
 
 def failing_with(status: Array, table: CheckTable, result: Value) -> Value:
     arrays, structure = jax.tree.flatten(result)
-    return structure.unflatten(_primitive.bind(status, *arrays, table=table))
+    return jax.tree.unflatten(structure, _primitive.bind(status, *arrays, table=table))
 
 
 def _lowered(status: Array, *arrays: Array, table: CheckTable) -> Sequence[Array]:

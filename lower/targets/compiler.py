@@ -60,7 +60,7 @@ class Compiler:
         The arguments are trees of `jax.ShapeDtypeStruct`s, and `donated` is a prefix of them with flags.
         """
         leaves, structure = jax.tree.flatten(arguments)
-        flat = jax.jit(lambda *arrays: jax.tree.leaves(function(*structure.unflatten(arrays[1:]))))
+        flat = jax.jit(lambda *arrays: jax.tree.leaves(function(*jax.tree.unflatten(structure, arrays[1:]))))
         leaves = [jax.ShapeDtypeStruct((), bool), *leaves]  # A program without arguments would go to the CPU.
         try:
             serialized = bytes(jax.export.export(flat, platforms=[self.target.platform])(*leaves).serialize())
