@@ -12,6 +12,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
+from jax import Array
 
 from ir.errors import RunError, UnsupportedError, shortened
 from lower.targets.devices import find_target
@@ -60,8 +62,16 @@ class Compiler:
         The arguments are trees of `jax.ShapeDtypeStruct`s, and `donated` is a prefix of them with flags.
         """
         leaves, structure = jax.tree.flatten(arguments)
-        flat = jax.jit(lambda *arrays: jax.tree.leaves(function(*jax.tree.unflatten(structure, arrays[1:]))))
-        leaves = [jax.ShapeDtypeStruct((), bool), *leaves]  # A program without arguments would go to the CPU.
+        dtypes = [each.dtype for each in leaves]
+
+        @jax.jit
+        def flat(_: Array, *arrays: Array) -> list[Array]:
+            """Without any argument, a program would go to the CPU."""
+            own = [array.astype(dtype) for array, dtype in zip(arrays, dtypes, strict=True)]
+            results = jax.tree.leaves(function(*jax.tree.unflatten(structure, own)))
+            return [each.astype(_serialisable(each.dtype)) for each in results]
+
+        leaves = [jax.ShapeDtypeStruct((), bool), *(each.update(dtype=_serialisable(each.dtype)) for each in leaves)]
         try:
             serialized = bytes(jax.export.export(flat, platforms=[self.target.platform])(*leaves).serialize())
         except (NotImplementedError, ValueError) as error:
@@ -98,6 +108,11 @@ class Compiler:
         self._resources.enter_context(child)
         self._resources.callback(child.kill)
         return child
+
+
+def _serialisable(dtype: Any) -> Any:
+    """JAX writes no program that takes or gives integers of 2 bits."""
+    return {"int2": jnp.int4, "uint2": jnp.uint4}.get(dtype.name, dtype)
 
 
 def _fatal_line(lines: Sequence[str]) -> str:

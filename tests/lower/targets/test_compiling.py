@@ -19,7 +19,7 @@ from lower.calls.doubles import require_fit_for_tpu
 from lower.cli import main
 from lower.targets.checking import report_of
 from lower.targets.compiler import Compiler
-from tests.lower.artifacts.op_cases import CASES, RUNNABLE
+from tests.lower.artifacts.op_cases import CASES, RUNNABLE, graph_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*TPU only emulates")]
 
@@ -41,8 +41,7 @@ def share_of(cases):
 
 def variants(name):
     """The op's case, and that with each scalar type that the op takes in place of its first input's."""
-    build, types = CASES[name]
-    types = [substitute(each, dict.fromkeys(dimension_names(types), 8)) for each in types]
+    build, types = CASES[name][0], [node.type for node in graph_for(name).inputs]
     first = next(iter(types[0].leaves())).scalar
     for scalar in SCALAR_TYPES.values():
         changed = [each.map(lambda dim: dim, lambda own, new=scalar: new if own is first else own) for each in types]
@@ -61,7 +60,9 @@ def test_an_op_compiles_in_every_type_that_it_takes(compiler, name):
         rest = iter(inputs)
         return tuple(graph(*(next(rest) for _ in graph.inputs), prefix=f"{at}.") for at, graph in enumerate(graphs))
 
-    assert report_of(compiler, ir.trace(together, *(node.type for each in graphs for node in each.inputs))).fits
+    types = [node.type for each in graphs for node in each.inputs]
+    sized = [substitute(each, dict.fromkeys(dimension_names(types), 8)) for each in types]
+    assert report_of(compiler, ir.trace(together, *types), sized).fits
 
 
 def is_refused_on_tpu(graph):
