@@ -126,7 +126,7 @@ def test_grid_sample(engine, mode, space):
     assert_like_torch(engine, *samplers(mode), floats(2, 3, *space), grid)
 
 
-@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("mode", ["bilinear", pytest.param("bicubic", marks=pytest.mark.slow)])
 def test_gradients_of_grid_sample(mode):
     assert_gradients_like_torch(*samplers(mode), floats(1, 2, 4, 5), floats(1, 3, 2, 2))
 

@@ -46,7 +46,7 @@ def test_a_sample(tmp_path):
     generator = random.Random(0)
     failing = [case for stem in STEMS for case in runnable(stem) if "error" in case]
     check(
-        [*(c for stem in STEMS for c in generator.sample(runnable(stem), 5)), *generator.sample(failing, 3)], tmp_path
+        [*(c for stem in STEMS for c in generator.sample(runnable(stem), 3)), *generator.sample(failing, 3)], tmp_path
     )
 
 

@@ -123,7 +123,7 @@ def test_inputs_go_by_position_or_by_name():
 def test_bad_graphs_and_options_are_refused():
     with pytest.raises(ir.GraphError, match="not finalized"):
         lower.compile(ir.create_context().create_graph())
-    with pytest.raises(ir.InputError, match="checks: expected one of 'raise', 'status', 'off', got 'warn'"):
+    with pytest.raises(ir.InputError, match="checks: expected one of 'raise', 'deferred', 'status', 'off', got 'warn'"):
         lower.compile(identity(ir.u8), checks="warn")
 
 

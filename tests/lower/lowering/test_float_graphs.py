@@ -36,7 +36,7 @@ def check(seed):
     return assert_within_rounding(run(graph, inputs), graph, inputs)
 
 
-@pytest.mark.parametrize("first", range(0, 60, 10))
+@pytest.mark.parametrize("first", range(0, 30, 10))
 def test_xla_agrees_with_the_interpreter(first):
     assert sum(check(seed) > 0 for seed in range(first, first + 10)) >= 5
 

@@ -23,10 +23,10 @@ def load(case):
 
 
 def on_engines(listed):
-    """Compiling is slow, so the quick run does it for every fourth case."""
+    """Compiling is slow, so the quick run does it for every eighth case."""
     return [
         pytest.param(
-            *each.values, engine, id=f"{each.id}-{engine}", marks=[pytest.mark.slow] * (engine == "xla" and at % 4 > 0)
+            *each.values, engine, id=f"{each.id}-{engine}", marks=[pytest.mark.slow] * (engine == "xla" and at % 8 > 0)
         )
         for at, each in enumerate(listed)
         for engine in ENGINES
