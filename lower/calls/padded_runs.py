@@ -265,4 +265,4 @@ def padded_stage(
 
 def _is_bloated(graph: Graph) -> bool:
     given = (bytes_of(node.type) for node in (*graph.inputs, *graph.parameter_nodes))
-    return any(size > max(_FREE_BYTES, _MAX_GROWTH * max(given)) for size, _ in largest_values(graph, 1))
+    return any(size > max(_FREE_BYTES, _MAX_GROWTH * max(given, default=0)) for size, _ in largest_values(graph, 1))

@@ -133,3 +133,8 @@ def test_compare_names_the_first_node_that_differs(capsys):
     onnx.save(parse(text), "noisy.onnx")
     assert main(["compare", "noisy.onnx", "--against", "onnxruntime"]) == 1
     assert "node RandomUniformLike 'draw': 'b' differs" in capsys.readouterr().out
+
+
+def test_a_size_from_draws_in_a_graph_without_inputs():
+    text = "g (float[3] x) => (y) { h = RandomUniformLike<low = 1.0, high = 2.0>(x) y = NonZero(h) }"
+    assert lower.onnx.load(parse(text), static_inputs=["x"])(X[0])["y"].tolist() == [[0, 1, 2]]
