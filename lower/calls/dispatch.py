@@ -143,16 +143,14 @@ class Dispatcher:
         with self._ahead_of_time(given, program) as (executable, arguments):
             return take(executable.jitted.trace(*arguments))
 
-    def without_devices(self, inputs: Sequence[Value | Type], stated: Sharding | None) -> tuple[Program, list[int]]:
+    def without_devices(self, inputs: Sequence[Value | Type], stated: Sharding | None) -> tuple[Program, Sequence[int]]:
         """Gives the whole program for these inputs on any mesh, and the positions of those that it may reuse."""
         found = self._find(inputs, tuple(self.model.types(inputs)))
         found = found.whole() if isinstance(found, Staged) else found
         if stated is not None:
             stated.check(self.model.outline)
         graph, positions = without_prints(found.program.graph), self._positions(found.instance)
-        return found.program.alone(graph, self._restated(stated, graph, positions)), list(
-            self._donated_among(positions)
-        )
+        return found.program.alone(graph, self._restated(stated, graph, positions)), self._donated_among(positions)
 
     def with_parameters(self, given: Mapping[str, Value]) -> "Dispatcher":
         """Shares the programs unless they may depend on the values, as half precision and a built-in buffer do."""

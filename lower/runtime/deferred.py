@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
@@ -23,7 +23,7 @@ def failing_with(status: Array, table: CheckTable, result: Value) -> Value:
 
 
 def _lowered(status: Array, *arrays: Array, table: CheckTable) -> Sequence[Array]:
-    lax.cond(status[0] != 0, lambda own: jax.debug.callback(table.raise_if_failed, own), lambda own: None, status)
+    table.raise_from_callback(status)
     return arrays
 
 

@@ -77,6 +77,10 @@ class CheckTable:
                 message = str(value).join(message.rsplit("{value}", 1))
             raise RunError(message)
 
+    def raise_from_callback(self, status: Array) -> None:
+        """Unlike the other callbacks, this one survives both dead-code elimination and `grad`."""
+        lax.cond(status[0] != 0, lambda s: jax.debug.callback(self.raise_if_failed, s), lambda s: None, status)
+
     def report(self, status: Array) -> None:
         """Fails a caller's transformed program, once, if the status says so."""
         status = _unbatched(status)
@@ -85,8 +89,7 @@ class CheckTable:
                 raise UnsupportedError('the checks of two functions clash; compile one with checks="off"')
             checkify.check(status[0] == 0, "a check failed with the status {}", status)
         elif isinstance(status, jax.core.Tracer):
-            # Unlike the other callbacks, this one survives both dead-code elimination and `grad`.
-            lax.cond(status[0] != 0, lambda s: jax.debug.callback(self.raise_if_failed, s), lambda s: None, status)
+            self.raise_from_callback(status)
         else:
             self.raise_if_failed(status)
 
