@@ -11,9 +11,11 @@ from ir.core.graph import Graph
 from ir.core.node import Node
 from ir.ops.windows import per_axis
 from ir.types import ArrayType
+from ir.types.dimensions import normalize_axes
 from lower.passes.fences import fence
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose", "ByteConv")
+_SUMS = ("Sum", "Mean", "Var")
 _MIN_FENCED_ELEMENTS = 1 << 14
 _IDLE_AXIS = {"window": 1, "stride": 1, "pad_low": 0, "pad_high": 0, "dilation": 1}
 
@@ -47,6 +49,12 @@ def with_channels_last(graph: Graph) -> Graph:
             source = _turned_back(last[given]) if given in last else first[given]
             result = copy.add(node, operands=[source, *map(as_given, others)])
             last[node] = result.permute_axes([0, *range(2, len(node.shape)), 1])
+        elif _reduces_in_place(node, last):
+            rank = len(node.operands[0].shape)
+            places = [0, rank - 1, *range(1, rank - 1)]
+            axes = sorted(places[axis] for axis in normalize_axes(node.attrs["axes"], rank))
+            result = node.definition(last[node.operands[0]], axes, node.attrs["keepdims"])
+            (last if node.attrs["keepdims"] else first)[node] = result
         elif attrs is None:
             first[node] = copy.add(node, operands=list(map(as_given, node.operands)))
         else:
@@ -68,6 +76,14 @@ def _apart(node: Node) -> Node:
 def _turned_back(node: Node) -> Node:
     rank = len(node.shape)
     return node.permute_axes([0, rank - 1, *range(1, rank - 1)])
+
+
+def _reduces_in_place(node: Node, last: dict[Node, Node]) -> bool:
+    """Whether it sums over all of space, as a batch norm's statistics do. The axes that remain keep their order."""
+    if node.op not in _SUMS or node.operands[0] not in last:
+        return False
+    rank = len(node.operands[0].shape)
+    return set(normalize_axes(node.attrs["axes"], rank)) >= set(range(2, rank))
 
 
 def _is_like(operand: Node, node: Node) -> bool:
