@@ -9,10 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from lower.kernels import reducing
 from lower.kernels.barriers import stored
 from lower.kernels.convolution.geometry import Geometry, Ints, Role
 
 Form = Callable[[Geometry, Array, Array], Array]
+
+_MAX_SPLIT_WEIGHTS = 1 << 18
+_MIN_SPLIT_ROWS = 512
 
 
 def in_role(form: Form, role: Role, geometry: Geometry, first: Array, second: Array) -> Array:
@@ -67,6 +71,33 @@ def by_patches(geometry: Geometry, images: Array, weights: Array) -> Array:
     return product.reshape(geometry.results)
 
 
+def weights_by_patches(geometry: Geometry, images: Array, results: Array) -> Array:
+    """XLA sums a small product of many terms two or three times slower than a batch of shorter ones."""
+    rows = math.prod(geometry.results[:-1])
+    if geometry.groups > 1 or math.prod(geometry.weights) > _MAX_SPLIT_WEIGHTS or rows < 2 * _MIN_SPLIT_ROWS:
+        return in_role(by_patches, Role.WEIGHTS, geometry, images, results)
+    pieces = max(count for count in range(1, rows // _MIN_SPLIT_ROWS + 1) if rows % count == 0)
+    a, b = (each.reshape(pieces, rows // pieces, -1) for each in (results, _patches(geometry, images)))
+    sum_type = np.promote_types(a.dtype, np.float32)
+    (parts,) = stored(lax.dot_general(a, b, (((1,), (1,)), ((0,), (0,))), geometry.precision, sum_type))
+    return reducing.total(parts, [0]).reshape(geometry.weights).astype(a.dtype)
+
+
+def images_by_shifts(geometry: Geometry, weights: Array, results: Array) -> Array:
+    """Adds up what each tap gives to the images, for one group. The transpose of `by_patches` scatters, on one core."""
+    sum_type = np.promote_types(weights.dtype, np.float32)
+    rows, filters = results.reshape(-1, results.shape[-1]), weights.reshape(weights.shape[0], -1)
+    patches = jnp.matmul(rows, filters, precision=geometry.precision, preferred_element_type=sum_type)
+    patches = patches.reshape(*results.shape[:-1], geometry.taps, -1)
+    terms = []
+    for number, tap in enumerate(np.ndindex(geometry.window)):
+        starts = [at * step - low for at, step, low in zip(tap, geometry.dilation, geometry.pad_low, strict=True)]
+        axes = zip(starts, geometry.images[1:-1], geometry.reach, geometry.stride, strict=True)
+        amounts = [(start, size - reach - start, stride - 1) for start, size, reach, stride in axes]
+        terms.append(lax.pad(patches[..., number, :], np.zeros((), sum_type), [(0, 0, 0), *amounts, (0, 0, 0)]))
+    return sum(terms[1:], terms[0]).astype(weights.dtype)
+
+
 def by_planes(geometry: Geometry, images: Array, weights: Array) -> Array:
     """Makes channels of the taps along the first of three axes, since XLA's quick convolution has only two."""
     padded, depth = geometry.padded(images), geometry.window[0]
@@ -94,11 +125,12 @@ def _patches(geometry: Geometry, images: Array) -> Array:
     cells = jnp.moveaxis(padded.reshape(-1, geometry.groups, channels), 1, 0)
     if geometry.taps == 1:
         return cells
-    starts = _offsets(geometry.places, geometry.stride, geometry.padded_space)
+    maps = geometry.groups * images.shape[0]
+    starts = _offsets((maps, *geometry.places), (1, *geometry.stride), (maps, *geometry.padded_space))
     taps = _offsets(geometry.window, geometry.dilation, geometry.padded_space)
-    (cells,) = stored(cells.reshape(geometry.groups * images.shape[0], -1, channels))
-    (places,) = stored(starts[:, None] + taps)
-    return cells.at[:, places].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    (cells,) = stored(cells.reshape(-1, channels))
+    (places,) = stored((starts[:, None] + taps).ravel())
+    return cells.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _offsets(counts: Ints, steps: Ints, space: Ints) -> Array:

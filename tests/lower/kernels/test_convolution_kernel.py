@@ -8,7 +8,7 @@ import pytest
 import ir
 import lower
 from ir import bf16, f16, f32, f64, ops
-from lower.kernels.convolution import _portable, cpu, depthwise
+from lower.kernels.convolution import _portable, cpu, depthwise, forms
 
 TOLERANCES = {f64: 1e-11, f32: 2e-5, f16: 4e-3, bf16: 3e-2}
 
@@ -19,6 +19,8 @@ def small_thresholds(monkeypatch):
     monkeypatch.setattr(cpu, "_MIN_PATCH_WIDTH", 16)
     monkeypatch.setattr(cpu, "_MAX_SMALL_MAP", 12)
     monkeypatch.setattr(cpu, "_MAX_PATCH_ELEMENTS", 1500)
+    monkeypatch.setattr(cpu, "_MIN_PATCH_CHANNELS", 4)
+    monkeypatch.setattr(forms, "_MIN_SPLIT_ROWS", 2)
     monkeypatch.setattr(depthwise, "_MAX_UNROLLED_TAPS", 3)
 
 
