@@ -60,7 +60,7 @@ def refusal(where: str, of: Type) -> UnsupportedError:
 
 def to_device(value: Value, device: Any) -> Value:
     """Concrete arrays of their own dtypes, also when called inside a transform."""
-    with jax.enable_x64(True), jax.ensure_compile_time_eval():
+    with jax.enable_x64(True), jax.core.eval_context():
         return jax.device_put(value, device)
 
 
