@@ -45,8 +45,8 @@ class Specialized:
         self._is_ordered = Effect.ORDERED in instance.graph.effects
         with progress("optimising"):
             graph = prepare_program(instance.graph, options.request(types))
-        self.program = Program(graph, options.precision, None if options.checks == "off" else checks, options.sharding)
-        self.program.defers_checks = options.checks == "deferred"
+        table, defers = None if options.checks == "off" else checks, options.checks == "deferred"
+        self.program = Program(graph, options.precision, table, options.sharding, defers_checks=defers)
         self.constants = list(map(parameters.constant, self.program.large_constants))
         self.output_type = graph.get_output_node().type
         self._has_wide_result = self.output_type.needs_x64

@@ -23,8 +23,15 @@ MAX_BAKED_ELEMENTS = 1024
 
 class Program:
     def __init__(
-        self, graph: Graph, precision: lax.Precision, checks: CheckTable | None, sharding: Sharding | None = None
+        self,
+        graph: Graph,
+        precision: lax.Precision,
+        checks: CheckTable | None,
+        sharding: Sharding | None = None,
+        *,
+        defers_checks: bool = False,
     ) -> None:
+        """With `defers_checks`, a failed check fails the result's arrays, in place of giving a status."""
         require_within_limits(graph)
         make_room_to_recurse(graph)
         self.graph = graph
@@ -32,16 +39,15 @@ class Program:
         self._precision = precision
         self._checks = checks
         self.sharding = sharding
-        self.defers_checks = False
-        """Whether a failed check fails the result's arrays, in place of giving a status."""
+        self._defers_checks = defers_checks
         self.jitted = jax.jit(self.run)
 
     def with_graph(self, graph: Graph) -> "Program":
         """Gives the program of a graph that has only some of this one's constants, but takes them all."""
         if graph is self.graph:
             return self
-        other = Program(graph, self._precision, self._checks, self.sharding)
-        other.large_constants, other.defers_checks = self.large_constants, self.defers_checks
+        other = Program(graph, self._precision, self._checks, self.sharding, defers_checks=self._defers_checks)
+        other.large_constants = self.large_constants
         return other
 
     def alone(self, graph: Graph, sharding: Sharding | None = None) -> "Program":
@@ -69,7 +75,7 @@ class Program:
             ) from None
         if not lowering.has_checks:
             return result, None
-        if self.defers_checks and self._checks is not None and jax.tree.leaves(result):
+        if self._defers_checks and self._checks is not None and jax.tree.leaves(result):
             return failing_with(walk.status(), self._checks, result), None
         if self.sharding is None:
             return result, walk.status()

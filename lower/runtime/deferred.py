@@ -5,6 +5,7 @@ none. It lives as long as one of its results is used, or a derivative of one.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -14,6 +15,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from ir.values import Value
+from lower.runtime.slopes import unless_zero
 from lower.runtime.status import CheckTable, first_of_batch
 
 
@@ -32,17 +34,13 @@ def _eagerly(status: Array, *arrays: Array, table: CheckTable) -> Sequence[Array
     return list(map(jnp.asarray, arrays))
 
 
-def _unless_zero(status: Array, table: CheckTable, slopes: Sequence[Any]) -> list[Any]:
-    kept = iter(failing_with(status, table, [slope for slope in slopes if not isinstance(slope, ad.Zero)]))
-    return [slope if isinstance(slope, ad.Zero) else next(kept) for slope in slopes]
-
-
 def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, table: CheckTable) -> tuple[Any, Any]:
-    return _primitive.bind(*primals, table=table), _unless_zero(primals[0], table, tangents[1:])
+    failing = partial(_primitive.bind, primals[0], table=table)
+    return failing(*primals[1:]), unless_zero(failing, tangents[1:])
 
 
 def _transpose(cotangents: Sequence[Any], status: Array, *arrays: Any, table: CheckTable) -> list[Any]:
-    pairs = zip(_unless_zero(status, table, cotangents), arrays, strict=True)
+    pairs = zip(unless_zero(partial(_primitive.bind, status, table=table), cotangents), arrays, strict=True)
     return [None, *(cotangent if ad.is_undefined_primal(array) else None for cotangent, array in pairs)]
 
 
