@@ -22,6 +22,7 @@ from ir.types.dimensions import dimension_names
 from lower.passes.channels import with_channels_last
 from lower.passes.fences import with_fences
 from lower.passes.quantized import with_byte_products
+from lower.passes.rows import without_unread_rows
 from lower.passes.streams import with_merged_streams
 
 
@@ -101,6 +102,7 @@ PROGRAM_PASSES: dict[str, Callable[[Graph, Request], Graph]] = {
 """These run once for a program, and each deals with the subgraphs itself."""
 
 GRAPH_PASSES: dict[str, Callable[[Graph], Graph]] = {
+    "rows": without_unread_rows,
     "streams": with_merged_streams,
     "channels": with_channels_last,
     "fenced": with_fences,

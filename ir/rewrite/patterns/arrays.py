@@ -60,7 +60,7 @@ def selection(node: Node) -> Selection | None:
     return [range(dim)[element] for dim, element in zip(sizes(operand.shape), elements, strict=True)]  # type: ignore[index]
 
 
-def _select(x: Node, taken: Selection) -> Node:
+def select(x: Node, taken: Selection) -> Node:
     if taken == [range(dim) for dim in sizes(x.shape)]:
         return x
     return x.get_slice([item if isinstance(item, int) else _as_slice(item) for item in taken])
@@ -93,7 +93,7 @@ def slice_of_slice(node: Node, inner: Node, x: Node) -> Node | NoMatch:
         item = next(outer)
         return taken[item] if isinstance(item, int) else taken[_as_slice(item)]
 
-    return _select(x, [item if isinstance(item, int) else narrowed(item) for item in first])
+    return select(x, [item if isinstance(item, int) else narrowed(item) for item in first])
 
 
 @pattern("(GetSlice | Get)(whole := Concatenate(*_))")
@@ -111,7 +111,7 @@ def slice_of_concatenation(node: Node, whole: Node) -> Node | NoMatch:
         if all(0 <= end - offset < size(part.shape[axis]) for end in ends):
             is_one = isinstance(item, int)
             taken[axis] = ends[0] - offset if is_one else range(item.start - offset, item.stop - offset, item.step)  # type: ignore[union-attr]
-            return _select(part, taken)
+            return select(part, taken)
         offset += size(part.shape[axis])
     return NoMatch("it spans several operands")
 
@@ -129,7 +129,7 @@ def slice_of_stack(node: Node, whole: Node) -> Node | NoMatch:
     part = whole.operands[position]
     if part.shape != whole.shape[len(outer_shape) :]:
         return NoMatch("the operand is broadcast")
-    return _select(part, taken[len(outer_shape) :])
+    return select(part, taken[len(outer_shape) :])
 
 
 @pattern("Stack((GetSlice | Get)(x), *_)")
@@ -182,4 +182,4 @@ def concatenation_of_slices(first: Node, x: Node, rest: list[Node], axis: int) -
         if not (aligned and before and after and before.step == after.step == 1 and before.stop == after.start):
             return NoMatch("the slices are not adjacent")
         merged[axis] = range(before.start, after.stop)
-    return _select(x, merged)
+    return select(x, merged)
