@@ -14,9 +14,14 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.typing import ArrayLike
 
+from lower.runtime.slopes import unless_zero
+
 # Older versions drop barriers after they simplify and before they fuse, but keep a call that may not be inlined.
 _BARRIERS_HOLD = jax.__version_info__ >= (0, 12)
 _barrier_call = lax.optimization_barrier if _BARRIERS_HOLD else jax.jit(lax.optimization_barrier)
+
+INVERTS_BROADCASTS = jax.__version_info__ < (0, 12, 1)
+"""Every version multiplies by the reciprocal of a constant divisor, and these by that of a broadcast one too."""
 
 
 def barrier(*arrays: ArrayLike) -> list[Array]:
@@ -27,6 +32,13 @@ def barrier(*arrays: ArrayLike) -> list[Array]:
 def opaque(array: Array) -> Array:
     """The floats, of which XLA's simplifier then knows nothing. They still fuse with their neighbours."""
     return array * barrier(np.ones((), array.dtype))[0] if _BARRIERS_HOLD else barrier(array)[0]
+
+
+def exact_divisor(divisor: ArrayLike, shape: Sequence[Any]) -> Array:
+    """The divisor for a quotient of this shape, such that XLA divides by it."""
+    if INVERTS_BROADCASTS:
+        return barrier(jnp.broadcast_to(divisor, shape))[0]
+    return opaque(jnp.asarray(divisor))
 
 
 def stored(*arrays: Array) -> list[Array]:
@@ -66,21 +78,18 @@ def _identity(name: str, lowering: Callable[..., Sequence[Array]], platform: str
     primitive = Primitive(name)
     primitive.multiple_results = True
 
-    def unless_zero(slopes: Sequence[Any]) -> list[Any]:
-        """As an array of zeros, a derivative that is known to be zero would turn an infinite slope to NaN."""
-        present = [slope for slope in slopes if not isinstance(slope, ad.Zero)]
-        kept = iter(primitive.bind(*present) if present else [])
-        return [slope if isinstance(slope, ad.Zero) else next(kept) for slope in slopes]
-
     def transpose(cotangents: Sequence[Any], *arrays: Any) -> list[Any]:
-        pairs = zip(unless_zero(cotangents), arrays, strict=True)
+        pairs = zip(unless_zero(primitive.bind, cotangents), arrays, strict=True)
         return [cotangent if ad.is_undefined_primal(array) else None for cotangent, array in pairs]
 
     primitive.def_impl(lambda *arrays: list(map(jnp.asarray, arrays)))
     primitive.def_abstract_eval(lambda *arrays: arrays)
     mlir.register_lowering(primitive, lambda context, *arrays: arrays)
     mlir.register_lowering(primitive, mlir.lower_fun(lowering), platform)
-    ad.primitive_jvps[primitive] = lambda arrays, tangents: (primitive.bind(*arrays), unless_zero(tangents))
+    ad.primitive_jvps[primitive] = lambda arrays, tangents: (
+        primitive.bind(*arrays),
+        unless_zero(primitive.bind, tangents),
+    )
     ad.primitive_transposes[primitive] = transpose
     batching.fancy_primitive_batchers[primitive] = lambda axis, arrays, axes: (primitive.bind(*arrays), axes)
     return primitive

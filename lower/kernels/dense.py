@@ -3,6 +3,7 @@
 import math
 from functools import partial
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -35,7 +36,9 @@ def product(a: Array, weight: Array, precision: lax.Precision) -> Array:
     dot = partial(lax.dot_general, precision=precision, preferred_element_type=sum_type)
 
     def plain(a: Array, weight: Array) -> Array:
-        return dot(a, weight, (((a.ndim - 1,), (1,)), ((), ())))
+        # For the weight's gradient XLA would transpose an operand of more axes. A mesh may divide any of those.
+        rows = lax.collapse(a, 0, -1) if jax.sharding.get_abstract_mesh().empty else a
+        return dot(rows, weight, (((rows.ndim - 1,), (1,)), ((), ()))).reshape(shape)
 
     def weight_first(a: Array, weight: Array) -> Array:
         return stored(dot(weight, a.reshape(-1, a.shape[-1]), (((1,), (1,)), ((), ()))))[0].T.reshape(shape)

@@ -4,20 +4,15 @@ Its simplifier treats floats as real numbers. That changes more than the last di
 """
 
 import jax
-import jax.numpy as jnp
-from jax import Array
-from jax.typing import ArrayLike
 
 from ir.core.node import Node
 from ir.core.registry.traits import Trait
-from ir.types import ArrayType, Shape
+from ir.types import ArrayType
 from ir.values import Value
 from lower.kernels import reducing
-from lower.kernels.barriers import barrier, opaque, stored_everywhere
+from lower.kernels.barriers import INVERTS_BROADCASTS, barrier, exact_divisor, opaque, stored_everywhere
 
-# Every version multiplies by the reciprocal of a constant divisor, and the older ones by that of a broadcast one too.
-_INVERTS_BROADCASTS = jax.__version_info__ < (0, 12, 1)
-# Those also merge ops: `log(exp(x))` to `x`, `x / y / z` to `x / (y * z)`, and the like.
+# Older versions merge ops: `log(exp(x))` to `x`, `x / y / z` to `x / (y * z)`, and the like.
 _MERGES_OPS = jax.__version_info__ < (0, 12, 2)
 _MERGES_CONSTANTS = jax.__version_info__ < (0, 12)  # `x + 1e8 - 1e8` to `x`, and `x * 1e-30 * 1e-30` to `x * 0`
 
@@ -45,7 +40,7 @@ def guarded_operands(node: Node, operands: list[Value], may_merge: bool) -> list
     if _MERGES_OPS and _would_merge(node):
         pairs = zip(operands, node.operands, strict=True)
         operands = [opaque(value) if each.operands else value for value, each in pairs]
-    if node.op not in _DIVISIONS or (_is_normalisation(node) and not _INVERTS_BROADCASTS):
+    if node.op not in _DIVISIONS or (_is_normalisation(node) and not INVERTS_BROADCASTS):
         return operands
     if node.operands[0] is node.operands[1]:  # Computed twice, it may round in two ways, and `x / x` is then not 1.
         (value,) = stored_everywhere(operands[0])
@@ -58,13 +53,6 @@ def guarded_result(node: Node, result: Value) -> Value:
     if _MERGES_CONSTANTS and node.op in _RING and _is_float(node) and any(x.op == "Constant" for x in node.operands):
         return opaque(result)
     return result
-
-
-def exact_divisor(divisor: ArrayLike, shape: Shape) -> Array:
-    """The divisor for a quotient of this shape, such that XLA divides by it."""
-    if _INVERTS_BROADCASTS:
-        return barrier(jnp.broadcast_to(divisor, shape))[0]
-    return opaque(jnp.asarray(divisor))
 
 
 def _is_normalisation(quotient: Node) -> bool:

@@ -59,7 +59,7 @@ def _weight(node: Node) -> int:
     """About how many ops the node lowers to, in code that XLA may fuse with what is around it."""
     if node.op == "Call":
         body = node.attrs["graph"]
-    elif node.definition.runs_as_body("jax"):
+    elif node.definition.runs_as_body("jax") or (node.definition.elementwise and node.definition.build is not None):
         body = node.body
     else:
         return 1 if node.operands else 0
@@ -77,6 +77,8 @@ def _residual_streams(graph: Graph) -> set[Node]:
     for node in graph.get_nodes():
         for operand in node.operands:
             users[operand].append(node)
+            if operand.op == "PermuteAxes" and node.has(Trait.OWN_KERNEL):  # A convolution undoes that itself.
+                users[operand.operands[0]].append(node)
     reads: dict[Node, int] = {}
     streams = set()
     for node in graph.get_nodes():

@@ -22,7 +22,7 @@ def reread_values(graph: Graph) -> set[Node]:
         if node.has(Trait.IDENTITY) or node.op in ("Reshape", "PermuteAxes", "Get", "GetSlice"):
             sources[node] = sources.get(node.operands[0], node.operands[0])
             continue
-        if node.op == "LayerNorm":  # Whose lowering has no body, in which this pass would find the two readers.
+        if node.op in ("LayerNorm", "Var"):  # Whose lowerings have no body, in which this pass would find the readers.
             reread.append(node.operands[0])
         for operand in node.operands:
             readers[sources.get(operand, operand)].append(node)

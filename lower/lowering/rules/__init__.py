@@ -4,6 +4,7 @@ Ops that only move elements have one rule for all backends, beside their definit
 """
 
 from lower.lowering.rules import (  # noqa: F401  Importing a family registers its rules.
+    activations,
     arithmetic,
     arrays,
     attending,

@@ -14,11 +14,11 @@ from ir.ops import messages as ops
 from ir.ops.edge_op import MessageOp, checked_operands
 from ir.ops.edges import Edges
 from ir.values import Value
+from lower.kernels.barriers import exact_divisor
 from lower.kernels.bits import converted
 from lower.kernels.edge_loops import Sweep
 from lower.kernels.edge_shards import sweep_shards
 from lower.kernels.edge_sweep import sweep_edges
-from lower.lowering.guards import exact_divisor
 from lower.lowering.rules.arithmetic import wrapping
 from lower.lowering.walk import JaxWalk
 

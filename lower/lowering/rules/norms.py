@@ -1,32 +1,45 @@
-"""Layer norm."""
+"""Variances and norms in `f32` at fixed sizes. The rest run as their bodies."""
 
 import math
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ir.core.registry.signature import Ints
 from ir.ops import norms as ops
-from lower.kernels import reducing
-from lower.lowering.guards import exact_divisor
+from ir.ops import reductions
+from ir.types.dimensions import normalize_axes
+from lower.kernels import moments, reducing
 from lower.lowering.walk import JaxWalk
+
+
+def _takes_kernel(a: Array) -> bool:
+    return a.dtype == np.float32 and all(isinstance(dim, int) and dim for dim in a.shape)
+
+
+@reductions.var.rule("jax")
+def _var(walk: JaxWalk, a: Array, *, axes: Ints | None, keepdims: bool) -> Array:
+    if not _takes_kernel(a):
+        return walk.expand([a])
+    return moments.variance(a, tuple(sorted(normalize_axes(axes, a.ndim)))).reshape(walk.shape)
 
 
 @ops.layer_norm.rule("jax")
 def _layer_norm(walk: JaxWalk, a: Array, *affine: Array, axis: int, epsilon: float) -> Array:
-    length = math.prod(a.shape[axis:])
-    if a.dtype != np.float32 or not all(isinstance(dim, int) and dim for dim in a.shape):
+    if not _takes_kernel(a):
         return walk.expand([a, *affine])
-    rows = a.reshape(-1, length)
-
-    def mean_of(terms: Array) -> Array:
-        """A quotient, since XLA would contract a product with the subtraction after it, and not in every kernel."""
-        total = reducing.total(terms, [1], keepdims=True)
-        return total / exact_divisor(np.float32(length), total.shape)
-
-    mean = reducing.spread(mean_of(rows), rows.shape)
-    # Spelled apart from the deviations below, these join their sum's kernel, and are never stored.
-    deviations = mean - rows
-    scale = lax.rsqrt(mean_of(deviations * deviations) + np.float32(epsilon))
-    result = ((rows - mean) * reducing.spread(scale, rows.shape)).reshape(a.shape)
+    result = moments.standardized(a.reshape(-1, math.prod(a.shape[axis:])), epsilon)[0].reshape(a.shape)
     result = result * reducing.spread(affine[0], a.shape) if affine else result
     return result + reducing.spread(affine[1], a.shape) if len(affine) > 1 else result
+
+
+@ops.batch_norm.rule("jax")
+def _batch_norm(
+    walk: JaxWalk, a: Array, mean: Array, variance: Array, *affine: Array, axis: int, epsilon: float
+) -> Array:
+    if not _takes_kernel(a) or len(affine) < 2:
+        return walk.expand([a, mean, variance, *affine])
+    scale = lax.rsqrt(variance + np.float32(epsilon)) * affine[0]
+    others = [each for each in range(a.ndim) if each != axis % a.ndim]
+    return moments.rescaled(a, *(jnp.expand_dims(each, others) for each in (mean, scale, affine[1])))

@@ -1,12 +1,14 @@
 """The passes that change no result, and so would not be missed by any other test, are applied."""
 
 import numpy as np
+import pytest
 from jax.extend import core
 
 import ir
 import lower
 from ir import bit, f32, i64
 from lower.cli import main
+from lower.passes.channels import with_channels_last
 from lower.passes.pipeline import STAGES
 from tests.support.trees import assert_trees_equal
 
@@ -28,6 +30,19 @@ def test_channels_stay_last_between_convolutions():
     f = lower.compile(graph)
     assert [each.outvars[0].aval.shape for each in equations(f.jaxpr(x).jaxpr, "tanh")] == [(1, 70, 80, 3)]
     assert_trees_equal(f(x), ir.evaluate(graph, [x]))
+
+
+@pytest.mark.parametrize(("axes", "keepdims"), [([0, 2, 3], False), ([-1, -2], True), ([1, 2, 3], False), ([2], False)])
+def test_statistics_between_convolutions(axes, keepdims):
+    def network(x):
+        y = x.conv(np.random.default_rng(0).normal(size=(4, 3, 1, 1)).astype(np.float32))
+        return y.mean(axes, keepdims), y.var(axes, keepdims)
+
+    graph = ir.trace(network, f32[2, 3, 5, 6])
+    x = np.random.default_rng(1).normal(size=(2, 3, 5, 6)).astype(np.float32)
+    np.testing.assert_allclose(lower.compile(graph)(x), ir.evaluate(graph, [x]), 1e-4, 1e-5)
+    (variance,) = (node for node in with_channels_last(graph).get_nodes() if node.op == "Var")
+    assert variance.operands[0].shape == ((2, 4, 5, 6) if axes == [2] else (2, 5, 6, 4))
 
 
 def test_the_streams_of_one_key_take_one_run_of_aes():
