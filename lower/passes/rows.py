@@ -63,9 +63,7 @@ def _boxes(graph: Graph) -> dict[Node, Box]:
 
 def _free_axes(node: Node) -> int:
     """Along how many leading axes each part of the result comes from the like part of the operands."""
-    if node.effects or node.definition.is_custom:
-        return 0
-    if not all(isinstance(each.type, ArrayType) and each.type.is_concrete for each in (node, *node.operands)):
+    if node.effects or node.definition.is_custom or not all(map(_has_fixed_shape, (node, *node.operands))):
         return 0
     if node.definition.elementwise:
         return len(node.shape)
@@ -73,6 +71,10 @@ def _free_axes(node: Node) -> int:
         return int(node.attrs["axis"]) % len(node.shape)
     is_layer = node.op in ("Linear", "Matmul") and len(node.operands[1].shape) == 2
     return len(node.shape) - 1 if is_layer else 0
+
+
+def _has_fixed_shape(node: Node) -> bool:
+    return isinstance(node.type, ArrayType) and all(isinstance(dim, int) for dim in node.shape)
 
 
 def _needs(node: Node, box: Box) -> list[Box]:
