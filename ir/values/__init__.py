@@ -172,7 +172,11 @@ class TypedValue:
         return isinstance(other, TypedValue) and self.type == other.type and self.digest == other.digest
 
     def __hash__(self) -> int:
-        # A sample, so that large values are read whole only when two look alike.
+        return self._sample_hash
+
+    @cached_property
+    def _sample_hash(self) -> int:
+        """Large values are read whole only when two look alike. Weak tables ask again while Python shuts down."""
         return hash((self.type, *(array.flat[:8].tobytes() for array in arrays_of(self.value))))
 
     def __repr__(self) -> str:
