@@ -19,11 +19,6 @@ _MIN_QUERIES = 128
 """The side of a TPU's matrix unit."""
 
 
-def has_many_scores(query: Array, key: Array) -> bool:
-    count = _scores_per_query(query, key) * query.shape[-2]
-    return not isinstance(count, int) or count > MAX_SCORES
-
-
 def _scores_per_query(query: Array, key: Array) -> Any:
     return math.prod(jnp.broadcast_shapes(query.shape[:-2], key.shape[:-2])) * key.shape[-2]
 
@@ -42,17 +37,23 @@ def attend(
     """As the op `Attention`, for operands with elements."""
     dtype, length = query.dtype, query.shape[-2]
     wide = jnp.promote_types(dtype, np.float32)
-    multiply = _half_product if dtype != wide else functools.partial(jnp.matmul, precision=precision)
+    is_half = dtype != wide
+    multiply = _half_product if is_half else functools.partial(jnp.matmul, precision=precision)
 
     def of_rows(queries: Array, keys: Array, values: Array, bias: Array | None, rows: Array) -> Array:
-        scores = multiply(queries, keys.astype(dtype).mT) * scale
+        # Scores that end in a sum with the product round alike in each kernel. Half queries would lose digits.
+        scores = multiply(queries, keys.astype(dtype).mT) * scale if is_half else multiply(queries * scale, keys.mT)
         scores = scores if bias is None else scores + bias.astype(wide)
         if causal:
             scores = jnp.where(lax.iota(np.int32, key.shape[-2]) <= rows[:, None], scores, -np.inf)
         peak = lax.stop_gradient(scores).max(-1, keepdims=True)
         shifted = jnp.where(jnp.isfinite(peak), scores - peak, 0) if zero_masked else scores - peak
         weights = jnp.exp(shifted)
-        result = multiply(weights.astype(dtype), values.astype(dtype)) / weights.sum(-1, keepdims=True)
+        total = weights.sum(-1, keepdims=True)
+        if is_half:  # Where small quotients would underflow.
+            result = multiply(weights.astype(dtype), values.astype(dtype)) / total
+        else:  # XLA makes one kernel of a whole softmax.
+            result = multiply(weights / total, values)
         return (jnp.where(jnp.isfinite(peak), result, 0) if zero_masked else result).astype(dtype)
 
     each = _scores_per_query(query, key)

@@ -42,8 +42,15 @@ def _variance_slope(axes: Axes, primals: tuple[Array], tangents: tuple[Array]) -
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def standardized(rows: Array, epsilon: float) -> tuple[Array, Array]:
     """Gives each row a mean of 0 and a variance of 1. The second result is the factor that each took."""
-    scale = lax.rsqrt(variance(rows, (1,)) + np.asarray(epsilon, rows.dtype))
-    return (rows - spread(_mean(rows, (1,)), rows.shape)) * spread(scale, rows.shape), scale
+    deviations = rows - spread(_mean(rows, (1,)), rows.shape)
+
+    def of_shared_deviations() -> Array:
+        """This form lets a GPU take the sum and the product after it as one kernel."""
+        return jnp.mean(deviations * deviations, 1, keepdims=True)
+
+    squares = lax.platform_dependent(cpu=lambda: variance(rows, (1,)), default=of_shared_deviations)
+    scale = lax.rsqrt(squares + np.asarray(epsilon, rows.dtype))
+    return deviations * spread(scale, rows.shape), scale
 
 
 @standardized.defjvp

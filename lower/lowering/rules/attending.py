@@ -21,8 +21,7 @@ def _attention(walk: JaxWalk, query: Array, key: Array, value: Array, *bias: Arr
         return walk.expand([query, key, value])
 
     depth = query.shape[-1]
-    is_plain = walk.scalar.bits > 16 and not attention.has_many_scores(query, key)
-    if is_plain or not isinstance(depth, int) or 0 in (*query.shape, *key.shape, *value.shape):
+    if not isinstance(depth, int) or 0 in (*query.shape, *key.shape, *value.shape):
         return by_body(query, key, value, *bias)
     attrs["scale"] = depth**-0.5 if attrs["scale"] is None else attrs["scale"]
     in_blocks = partial(attention.attend, precision=walk.lowering.precision, **attrs)
