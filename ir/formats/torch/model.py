@@ -28,6 +28,8 @@ from ir.formats.torch.tensors import scalar_of, to_array
 from ir.formats.torch.translation import Supplied, Translation, refusal
 from ir.passes.extent import require_within_limits
 from ir.passes.masks import without_masked_reads
+from ir.rewrite.optimizer import simplify
+from ir.rewrite.patterns import fusions
 from ir.types import ArrayType, Type, f32, named_tuple_type, tuple_type
 from ir.values import Value
 
@@ -75,6 +77,7 @@ def read_model(
         raise refusal(name, problems)
     graph = without_masked_reads(reader.graph.finalize().set_as_main())
     require_within_limits(graph, "load")
+    graph = simplify(graph, [fusions.gelu], fast_math=False)  # Spelled out, its gradient would keep five arrays.
     return Model(graph, reader.inputs, reader.outputs, {key: reader.names[key] for key in program.state_dict})
 
 
