@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from ir.core.graph import Graph
 from ir.core.node import Node
 from ir.errors import UnsupportedError
+from ir.ops.complexes import fft
+from ir.ops.numerics import fourier
 from ir.types import c128, f64
 
 _ADVICE = "compile with x32=True, or run it on a CPU or a GPU"
@@ -13,7 +15,7 @@ _ADVICE = "compile with x32=True, or run it on a CPU or a GPU"
 
 def require_fit_for_tpu(graph: Graph) -> None:
     """Refuses what XLA has no emulation for, and warns of the first other node in double precision."""
-    nodes = list(_doubles(graph))
+    nodes = [node for node in _nodes(graph) if _has_doubles(node)]
     if (refused := next(filter(_transforms, nodes), None)) is not None:
         raise UnsupportedError.at(refused, f"a TPU has no Fourier transform in double precision; {_ADVICE}")
     if nodes:
@@ -21,12 +23,20 @@ def require_fit_for_tpu(graph: Graph) -> None:
         warnings.warn(f"{nodes[0].describe()} has double precision, {problem}; {_ADVICE}", RuntimeWarning, stacklevel=1)
 
 
-def _doubles(graph: Graph) -> Iterator[Node]:
-    nodes = (node for each in graph.reachable_graphs() for node in each.get_nodes())
-    return (node for node in nodes if any(leaf.scalar in (f64, c128) for leaf in node.type.leaves()))
+def _nodes(graph: Graph) -> Iterator[Node]:
+    return (node for each in graph.reachable_graphs() for node in each.get_nodes())
+
+
+def _parts(node: Node) -> Iterator[Node]:
+    """The node, and what it is lowered through. A body may compute in a wider type than the node's."""
+    yield node
+    for inner in _nodes(node.body) if node.definition.runs_as_body("jax") else ():
+        yield from _parts(inner)
+
+
+def _has_doubles(node: Node) -> bool:
+    return any(leaf.scalar in (f64, c128) for part in _parts(node) for leaf in part.type.leaves())
 
 
 def _transforms(node: Node) -> bool:
-    return node.op in ("Fourier", "Fft") or (
-        node.definition.runs_as_body("jax") and any(map(_transforms, _doubles(node.body)))
-    )
+    return any(part.definition in (fft, fourier) and _has_doubles(part) for part in _parts(node))

@@ -58,6 +58,9 @@ class Tuning(NamedTuple):
 CPU = Tuning(1 << 19, True)
 """A chunk's messages stay in the cache, and are still worth sharing out among threads."""
 PORTABLE = Tuning(1 << 26, False)
+"""A GPU fuses the messages into their scatter, and so stores none."""
+TPU = Tuning(1 << 22, False)
+"""A TPU stores a chunk's messages, in rows that it pads to 128 elements."""
 
 # Tiles pay for their empty slots and their extra indices only when rows are this long.
 _MIN_TILED_ROW = 8

@@ -148,10 +148,9 @@ def _over_union(sweep: Sweep, operands: list[Array], edges: Edges, size: int) ->
 _primitive = Primitive("sweep_edges")
 _primitive.def_impl(_run)
 _primitive.def_abstract_eval(_result_type)
-mlir.register_lowering(_primitive, mlir.lower_fun(_run, multiple_results=False))
-mlir.register_lowering(
-    _primitive, mlir.lower_fun(functools.partial(_run, tuning=edge_loops.CPU), multiple_results=False), platform="cpu"
-)
+for _platform, _tuning in (None, edge_loops.PORTABLE), ("cpu", edge_loops.CPU), ("tpu", edge_loops.TPU):
+    _lowering = mlir.lower_fun(functools.partial(_run, tuning=_tuning), multiple_results=False)
+    mlir.register_lowering(_primitive, _lowering, _platform)
 ad.primitive_jvps[_primitive] = _jvp
 ad.primitive_transposes[_primitive] = _transpose
 batching.primitive_batchers[_primitive] = _batch

@@ -87,6 +87,8 @@ def test_casts_and_overflow_checks_need_no_doubles_on_a_tpu(scalar):
 def test_doubles_are_reported_for_a_tpu():
     with pytest.warns(RuntimeWarning, match="node 'x'.*only emulates"):
         require_fit_for_tpu(ir.trace(lambda x: x + 1, f64[4]))
+    with pytest.warns(RuntimeWarning, match="Resize.*only emulates"):
+        require_fit_for_tpu(ir.trace(lambda x: ops.resize(x, [7], mode="linear"), ir.i32[4]))
     with pytest.raises(ir.UnsupportedError, match=r"test_lowering.py.*Fourier transform"):
         require_fit_for_tpu(ir.trace(lambda x: x.__array_namespace__().fft.rfft(x), f64[4]))
 
