@@ -26,10 +26,14 @@ def rows() -> Iterator[Row]:
     yield from network()
     small = jnp.ones(8), jnp.ones(8)
     plain = lower.compile(ir.trace(lambda a, b: a * b + 1, ir.f32[8], ir.f32[8]))
-    checked = lower.compile(ir.trace(lambda a, b: ir.ops.assert_("a > 0", a[0] > 0, a * b + 1), ir.f32[8], ir.f32[8]))
+    checking = ir.trace(lambda a, b: ir.ops.assert_("a > 0", a[0] > 0, a * b + 1), ir.f32[8], ir.f32[8])
+    checked = lower.compile(checking)
     bare = partial(jax.jit(lambda a, b: a * b + 1), *small)
     yield Figure("a call, over bare `jax.jit`", partial(overhead, partial(plain, *small), bare), "µs", at_most=5)
     yield Figure("the same with a check", partial(overhead, partial(checked, *small), bare), "µs", at_most=15)
+    for mode in "raise", "deferred":
+        under_jit = partial(jax.jit(lower.compile(checking, checks=mode)), *small)
+        yield Figure(f'the same under `jit`, `checks="{mode}"`', partial(overhead, under_jit, bare), "µs")
 
 
 def long_loop(steps: int = 100_000) -> Race:

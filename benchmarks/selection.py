@@ -8,7 +8,11 @@ from benchmarks.harness import Line, tables
 # the peer, our weak spots, and the source of each figure that the README quotes.
 SHOWN = {
     "kernels": ["i64 matmul 1024x1024x1024", "i128 matmul 512x512x512", "left join 1M by 1M, skewed keys"],
-    "calls": ["a call, over bare `jax.jit`"],
+    "calls": [
+        "a call, over bare `jax.jit`",
+        'the same under `jit`, `checks="raise"`',
+        'the same under `jit`, `checks="deferred"`',
+    ],
     "message_passing": [
         "sum, 1.2M edges, uniform: forward, prepared",
         "mean, 1.2M edges, uniform: forward and backward",

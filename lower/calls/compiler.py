@@ -44,8 +44,8 @@ def compile(
 
     Args:
         device: "cpu", "gpu", "tpu" or a JAX device. By default JAX chooses.
-        checks: "raise" makes a failed check an error. "deferred" does not wait for that, but fails the result, which
-            raises when it is read. "status" makes calls give `(result, status)` for
+        checks: "raise" makes a failed check an error. "deferred" fails the result, which raises at the latest when
+            it is read, and is quicker under `jit`. "status" makes calls give `(result, status)` for
             `raise_if_failed`, and uses no callback, as a caller's `jax.export` or sharded program needs.
             "off" drops the checks.
         precision: of float products on accelerators: "highest", "high" or "default".
