@@ -1,9 +1,12 @@
 """XLA's own compilers for a GPU and a TPU, without a device. `make test-targets` runs these, without a network."""
 
+import json
 import os
 import random
 import re
+import runpy
 import socket
+import sys
 
 import jax
 import numpy as np
@@ -13,18 +16,34 @@ import ir
 import lower
 from ir import bf16, f32, i8, i32, ops
 from ir.core.registry.table import scope
+from ir.formats import ciphercore
+from ir.passes.specialize import specialize_inputs
 from ir.types import SCALAR_TYPES
 from ir.types.dimensions import dimension_names, substitute
+from lower.calls import programs
 from lower.calls.doubles import require_fit_for_tpu
 from lower.cli import main
+from lower.passes.pipeline import prepare_program
 from lower.targets.checking import report_of
 from lower.targets.compiler import Compiler
 from tests.lower.artifacts.op_cases import CASES, RUNNABLE, graph_for
+from tests.lower.artifacts.test_exported_conformance import STEMS, runnable
+from tests.test_examples import ROOT
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*TPU only emulates")]
 
 SHARE = float(os.environ.get("TARGET_SHARE", 1))
 HEADS = bf16[4, 16, 4096, 64]
+EXAMPLES = [
+    "custom_gradient",
+    "demo",
+    "gaussian_process",
+    "graph_network",
+    "lotka_volterra",
+    "physics_informed",
+    "recurrent_network",
+    "set_intersection",
+]
 
 
 @pytest.fixture(scope="module", params=os.environ.get("TARGETS", "h100 tpu-v5e").split())
@@ -83,6 +102,31 @@ def test_attention_holds_only_some_scores(compiler, attend, bias):
     graph = ir.trace(attend, HEADS, HEADS, HEADS, *bias)
     assert report_of(compiler, graph).temporary_bytes < 600e6
     assert report_of(compiler, graph, gradient=True).temporary_bytes < 1.5e9
+
+
+@pytest.mark.parametrize("stem", share_of(STEMS))
+def test_conformance_graphs(compiler, stem):
+    for case in share_of(random.Random(0).sample(runnable(stem), 20)):
+        assert report_of(compiler, ciphercore.loads(json.dumps(case["context"]))).fits, case["name"]
+
+
+@pytest.mark.parametrize("example", share_of(EXAMPLES))
+def test_the_models_of_an_example_with_their_gradients(compiler, example, monkeypatch, tmp_path):
+    """They are the graphs that it compiles, at the sizes that it runs."""
+    graphs = []
+
+    def recording(graph, request):
+        graphs.append(specialize_inputs(graph, request.types))
+        return prepare_program(graph, request)
+
+    with monkeypatch.context() as patch, scope():
+        patch.setattr(programs, "prepare_program", recording)
+        patch.setattr(sys, "argv", [example])
+        patch.chdir(tmp_path)
+        runpy.run_path(str(ROOT / "examples" / f"{example}.py"), run_name="__main__")
+    assert graphs
+    for graph in graphs:
+        assert report_of(compiler, graph, gradient=True).fits
 
 
 def test_messages_stay_within_their_bound(compiler):
