@@ -202,7 +202,7 @@ def _interleave(calls: Sequence[Callable[[], Any]], warm: Sequence[float], secon
     """For each call, its time in each round. `warm` holds the time of each one's second call."""
     repeats = [max(1, int(SAMPLE_SECONDS / elapsed)) for elapsed in warm]
     # Calls this long need no warming, and are steady enough for one round more to do.
-    is_slow = sum(warm) > SLOW_ROUND_SECONDS
+    is_slow = sum(warm) > max(SLOW_ROUND_SECONDS, seconds)
     samples: list[list[float]] = [[elapsed] if is_slow else [] for elapsed in warm]
     deadline = time.perf_counter() + seconds
     for number in range(1, 2) if is_slow else range(MAX_ROUNDS):
