@@ -1,7 +1,8 @@
 """The norms, GELU and attention that exporters spell out in small ops, each as one op.
 
 The fused op rounds differently from its parts, so these need `fast_math`. The ONNX importer also runs them by itself,
-as ONNX Runtime does, but only on `f32` and `f64`, where just the last digits differ.
+as ONNX Runtime does, and the PyTorch importer that of GELU, but only on `f32` and `f64`, where just the last digits
+differ.
 """
 
 import math

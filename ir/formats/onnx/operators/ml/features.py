@@ -103,9 +103,8 @@ def label_encoder(
     ordered = x.graph.as_node(keys, x.scalar)
     places = ordered.search_sorted(x).minimum(len(keys) - 1)
     is_known = (found := ordered.gather(places)).equal(x) | (found.not_equal(found) & x.not_equal(x))
-    return ops.constant(np.append(values[firsts], default).astype(values.dtype)).gather(
-        is_known.where(places, len(keys))
-    )
+    table = np.concatenate([values[firsts], np.ravel(default).astype(values.dtype)])
+    return ops.constant(table).gather(is_known.where(places, len(keys)))
 
 
 def _one_of(integers: Any, floats: Any, tensor: Any) -> Any:
