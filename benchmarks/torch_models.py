@@ -27,10 +27,18 @@ def _resnet(batch: int) -> tuple[Any, torch.Tensor]:
     return transformers.ResNetForImageClassification(transformers.ResNetConfig()), torch.randn(batch, 3, 224, 224)
 
 
+def _mixture(batch: int) -> tuple[Any, torch.Tensor]:
+    sizes = {"hidden_size": 512, "intermediate_size": 1792, "num_attention_heads": 8, "num_hidden_layers": 3}
+    config = transformers.MixtralConfig(vocab_size=1000, pad_token_id=0, use_cache=False, **sizes)
+    return transformers.MixtralForSequenceClassification(config), torch.randint(1, 1000, (batch, 128))
+
+
 def rows() -> Iterator[Race]:
     for batch in 1, 8:
         yield inference(f"BERT-base ({batch}, 128)", partial(_bert, batch))
         yield inference(f"ResNet-50, batch of {batch}", partial(_resnet, batch))
+        yield inference(f"a small Mixtral ({batch}, 128)", partial(_mixture, batch))
+    yield training("training step of a small Mixtral (8, 128)", partial(_mixture, 8))
     yield training("training step of BERT-base (8, 128)", partial(_bert, 8))
     yield training("training step of ResNet-50, batch of 8", partial(_resnet, 8))
 

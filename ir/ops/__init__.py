@@ -29,6 +29,7 @@ from ir.ops import (  # noqa: F401  Importing a family registers its ops.
     draws,
     forests,
     functions,
+    groups,
     indexing,
     joins,
     layers,

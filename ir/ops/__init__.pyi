@@ -322,6 +322,9 @@ def grid_sample(a: Operand, grid: Operand, mode: str = 'linear', padding_mode: L
 def group_norm(a: Operand, weight: Operand = None, bias: Operand = None, *, groups: int, epsilon: float = 1e-05) -> Node:
     """Normalises `[batch, channels, *space]` over space and groups of channels; `weight` and `bias` are per channel."""
 
+def grouped_linear(a: Operand, weights: Operand, ends: Operand) -> Node:
+    """Rows `[count, in]` that are sorted by group, each times the transpose of its group's weight `[out, in]`."""
+
 def gru(a: Operand, weight_ih: Operand, weight_hh: Operand, bias_ih: Operand = None, bias_hh: Operand = None, hidden: Operand = None, lengths: Operand = None, *, reverse: bool = False, batch_first: bool = False, activations: Sequence[str | Sequence[str | float]] = ('sigmoid', 'tanh'), clip: float | None = None, gate_order: Literal['rzn', 'zrn'] = 'rzn', reset_after: bool = True) -> Node:
     """One layer of PyTorch's `GRU`, with the operands, the result and the first attributes of `rnn`."""
 

@@ -16,6 +16,7 @@ from lower.lowering.rules import (  # noqa: F401  Importing a family registers i
     fences,
     forests,
     functions,
+    groups,
     indexing,
     joins,
     layers,

@@ -42,6 +42,21 @@ def test_a_decoder_at_other_sizes_with_its_loss_and_gradients():
         assert_near(slopes[name], parameter.grad)
 
 
+def test_a_mixture_of_experts_with_its_gradients():
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 2}
+    config = transformers.MixtralConfig(vocab_size=50, num_hidden_layers=1, use_cache=False, **sizes)
+    net, ids = transformers.MixtralForCausalLM(config).eval(), torch.randint(50, (3, 7))
+    model = lower.torch.load(
+        net, (ids[:2, :4].clone(),), dynamic_shapes=({0: AUTO, 1: AUTO},), x32=True, buckets="auto"
+    )
+    assert_near(model(ids[:1, :1]).logits, net(ids[:1, :1]).logits)
+    net(ids).logits.square().sum().backward()
+    slopes = jax.jit(jax.grad(lambda parameters: (model.apply(parameters, ids).logits ** 2).sum()))(model.parameters)
+    for name, parameter in net.named_parameters():
+        assert_near(slopes[name], parameter.grad)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "kind", "example"),

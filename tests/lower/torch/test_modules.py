@@ -391,3 +391,12 @@ def test_a_model_is_called_on_nodes():
 
 def test_the_manual_lists_the_operators():
     assert reference.table() in (Path(ir.__file__).parents[1] / "docs" / "torch.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "ends"), [((24, 8), (2, 8, 16), [8, 24]), ((2, 16, 8), (8, 24), [8, 24]), ((2, 8, 8), (2, 8, 16), None)]
+)
+def test_the_forms_of_a_grouped_product(a, b, ends):
+    net = module(lambda self, a, b: torch._grouped_mm(a, b, ends and torch.tensor(ends, dtype=torch.int32)).float())
+    operands = torch.randint(-3, 4, a).bfloat16(), torch.randint(-3, 4, b).bfloat16()
+    assert_same(lower.torch.load(net, operands)(*operands), net(*operands))

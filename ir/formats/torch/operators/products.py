@@ -6,7 +6,7 @@ from typing import Any
 import ir.numpy as xp
 from ir import ops
 from ir.core.node import Node
-from ir.formats.torch.table import Site, translates
+from ir.formats.torch.table import Site, require, translates
 from ir.types import bit, i32
 
 
@@ -21,6 +21,17 @@ def _linear(site: Site, x: Node, weight: Node, bias: Node | None) -> Node:
     if weight.ndim == 2 and x.dtype.is_float and (bias is None or bias.shape == weight.shape[:1]):
         return ops.linear(x, weight, None if bias is None else site.cast(bias))
     return x @ weight.T if bias is None else x @ weight.T + site.cast(bias)
+
+
+@translates("_grouped_mm transformers::grouped_mm_fallback")
+def _grouped(site: Site, a: Node, b: Node, ends: Node | None, bias: Node | None = None, out_dtype: Any = None) -> Node:
+    """The second name is what Hugging Face's mixtures of experts export."""
+    require(bias is None, "a bias is not supported; add it to the result")
+    require(3 in (a.ndim, b.ndim), "groups along the summed axis are not supported; use `torch.bmm` on padded groups")
+    a, b = site.cast(a), site.cast(b)
+    if ends is None:
+        return a @ b
+    return ops.grouped_linear(a, b.mT, ends) if a.ndim == 2 else ops.grouped_linear(b.mT, a, ends).mT
 
 
 @translates("addmm baddbmm addmv addbmm")

@@ -1,0 +1,124 @@
+"""A dense layer with a weight for each group of rows, as a JAX primitive whose derivatives are the same primitive.
+
+Any two of the rows `[count, in]`, the weights `[groups, out, in]` and the results `[count, out]` give the third. Each
+form cuts the groups into tiles of one height. `lax.ragged_dot` would multiply each row by every weight on a CPU.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from lower.kernels import dense
+
+_ROLES = _ROWS, _WEIGHTS, _RESULTS = range(3)
+Shapes = Sequence[tuple[int, ...]]
+"""The shape of each role."""
+
+
+def product(rows: Array, weights: Array, ends: Array, precision: lax.Precision) -> Array:
+    """As the op `GroupedLinear`, for ends in `int32`."""
+    shapes = rows.shape, weights.shape, (rows.shape[0], weights.shape[1])
+    sizes = *rows.shape, *weights.shape
+    if 0 in sizes:
+        return jnp.zeros(shapes[_RESULTS], rows.dtype)
+    ends = lax.cummax(jnp.clip(ends, 0, rows.shape[0]))  # The loop must end even where the check fails, or is off.
+    is_plain = all(isinstance(size, int) for size in sizes) and jax.sharding.get_abstract_mesh().empty
+    multiply = _primitive.bind if is_plain else _all_tiles
+    result: Array = multiply(rows, weights, ends, role=_RESULTS, shapes=shapes, precision=precision)
+    return result
+
+
+def _all_tiles(first: Array, second: Array, ends: Array, *, role: int, shapes: Shapes, precision: Any) -> Array:
+    """One batched product. Tiles that are higher than the mean group are fewer than twice the groups."""
+    count, groups = shapes[_ROWS][0], shapes[_WEIGHTS][0]
+    height, tiles = count // groups + 1, jax.core.min_dim(count, 2 * groups - 1)
+    starts = jnp.pad(ends[:-1], (1, 0))
+    tiles_of_group = (ends - starts + (height - 1)) // height
+    tile_ends = lax.cumsum(tiles_of_group)
+    shifts = (tile_ends - tiles_of_group) * height - starts  # From a row to its slot in the tiles.
+
+    def group_of(places: Array, bounds: Array) -> Array:
+        return (places[:, None] >= bounds[:-1]).sum(1, np.int32)
+
+    tile, row = lax.iota(np.int32, tiles), lax.iota(np.int32, count)
+    group = group_of(tile, tile_ends)
+    sources = (tile * height - shifts[group])[:, None] + lax.iota(np.int32, height)
+    slots = row + shifts[group_of(row, ends)]
+
+    def results(rows: Array, weights: Array) -> Array:
+        tiled = jnp.where((sources < ends[group][:, None])[..., None], jnp.take(rows, sources, 0, mode="clip"), 0)
+        products = jnp.matmul(tiled, jnp.take(weights, group, 0, mode="clip").mT, precision=precision)
+        return jnp.where((row < ends[-1])[:, None], jnp.take(lax.collapse(products, 0, 2), slots, 0, mode="clip"), 0)
+
+    if role == _RESULTS:
+        return results(first, second)
+    linear = functools.partial(results, weights=first) if role == _ROWS else functools.partial(results, first)
+    wanted: Array = jax.linear_transpose(linear, jax.ShapeDtypeStruct(shapes[role], first.dtype))(second)[0]
+    return wanted
+
+
+def _tile_by_tile(first: Array, second: Array, ends: Array, *, role: int, shapes: Shapes, precision: Any) -> Array:
+    """A loop, which skips empty groups and copies one weight at a time. Most groups fit one tile."""
+    count, groups = shapes[_ROWS][0], shapes[_WEIGHTS][0]
+    height = min(count, 8 * -(-5 * count // (32 * groups)))  # A quarter over the mean, in eights.
+    sum_type = np.promote_types(first.dtype, np.float32)
+    multiply = functools.partial(jnp.matmul, precision=precision, preferred_element_type=sum_type)
+
+    def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        done, whole = state
+        group, start = (done >= ends).sum(dtype=np.int32), jnp.minimum(done, count - height)
+        stop, row = jnp.minimum(done + height, ends[group]), start + lax.iota(np.int32, height)[:, None]
+        is_own = (row >= done) & (row < stop)
+
+        def tile(array: Array) -> Array:
+            return lax.dynamic_slice_in_dim(array, start, height)
+
+        if role == _WEIGHTS:
+            part = multiply(jnp.where(is_own, tile(second), 0).T, jnp.where(is_own, tile(first), 0))
+            return stop, lax.dynamic_update_index_in_dim(whole, whole[group] + part, group, 0)
+        if role == _ROWS:
+            part = multiply(tile(second), first[group])
+        else:
+            part = dense.product(tile(first), second[group], precision)
+        return stop, lax.dynamic_update_slice_in_dim(whole, jnp.where(is_own, part, tile(whole)), start, 0)
+
+    nothing = jnp.zeros((), np.int32), jnp.zeros(shapes[role], sum_type)
+    return lax.while_loop(lambda state: state[0] < ends[-1], step, nothing)[1].astype(first.dtype)
+
+
+def _transpose(cotangent: Any, first: Any, second: Any, ends: Array, *, role: int, **settings: Any) -> list[Any]:
+    if isinstance(cotangent, ad.Zero):
+        return [None] * 3
+    arrays = [first, second]
+    arrays.insert(role, cotangent)
+
+    def slope(wanted: int) -> Any:
+        others = arrays[:wanted] + arrays[wanted + 1 :]
+        return _primitive.bind(*others, ends, role=wanted, **settings)
+
+    return [*(slope(each) if ad.is_undefined_primal(arrays[each]) else None for each in _ROLES if each != role), None]
+
+
+_primitive = Primitive("grouped_product")
+_primitive.def_impl(_all_tiles)
+_primitive.def_abstract_eval(lambda first, *_, role, shapes, precision: jax.core.ShapedArray(shapes[role], first.dtype))
+mlir.register_lowering(_primitive, mlir.lower_fun(_all_tiles, multiple_results=False))
+mlir.register_lowering(_primitive, mlir.lower_fun(_tile_by_tile, multiple_results=False), platform="cpu")
+ad.defjvp(
+    _primitive,
+    lambda tangent, first, second, ends, **settings: _primitive.bind(tangent, second, ends, **settings),
+    lambda tangent, first, second, ends, **settings: _primitive.bind(first, tangent, ends, **settings),
+    None,
+)
+ad.primitive_transposes[_primitive] = _transpose
+batching.primitive_batchers[_primitive] = lambda operands, axes, **settings: (
+    jax.vmap(functools.partial(_all_tiles, **settings), tuple(axes))(*operands),
+    0,
+)
