@@ -1,10 +1,11 @@
 """A dense layer with a weight for each group of rows, as a JAX primitive whose derivatives are the same primitive.
 
 Any two of the rows `[count, in]`, the weights `[groups, out, in]` and the results `[count, out]` give the third. Each
-form cuts the groups into tiles of one height. `lax.ragged_dot` would multiply each row by every weight on a CPU.
+form cuts the groups into tiles of fixed heights. `lax.ragged_dot` would multiply each row by every weight on a CPU.
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from jax.interpreters import ad, batching, mlir
 from lower.kernels import dense
 
 _ROLES = _ROWS, _WEIGHTS, _RESULTS = range(3)
+_SHARES_OF_MEAN = 0.4, 0.9, 1.4
 Shapes = Sequence[tuple[int, ...]]
 """The shape of each role."""
 
@@ -65,16 +67,15 @@ def _all_tiles(first: Array, second: Array, ends: Array, *, role: int, shapes: S
 
 
 def _tile_by_tile(first: Array, second: Array, ends: Array, *, role: int, shapes: Shapes, precision: Any) -> Array:
-    """A loop, which skips empty groups and copies one weight at a time. Most groups fit one tile."""
+    """A loop, which skips empty groups and copies one weight at a time. A step takes the lowest tile that fits."""
     count, groups = shapes[_ROWS][0], shapes[_WEIGHTS][0]
-    height = min(count, 8 * -(-5 * count // (32 * groups)))  # A quarter over the mean, in eights.
+    heights = sorted({min(count, 8 * math.ceil(share * count / groups / 8)) for share in _SHARES_OF_MEAN})
     sum_type = np.promote_types(first.dtype, np.float32)
     multiply = functools.partial(jnp.matmul, precision=precision, preferred_element_type=sum_type)
 
-    def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        done, whole = state
-        group, start = (done >= ends).sum(dtype=np.int32), jnp.minimum(done, count - height)
-        stop, row = jnp.minimum(done + height, ends[group]), start + lax.iota(np.int32, height)[:, None]
+    def with_tile(height: int, done: Array, stop: Array, group: Array, whole: Array) -> Array:
+        start = jnp.minimum(done, count - height)
+        row = start + lax.iota(np.int32, height)[:, None]
         is_own = (row >= done) & (row < stop)
 
         def tile(array: Array) -> Array:
@@ -82,12 +83,20 @@ def _tile_by_tile(first: Array, second: Array, ends: Array, *, role: int, shapes
 
         if role == _WEIGHTS:
             part = multiply(jnp.where(is_own, tile(second), 0).T, jnp.where(is_own, tile(first), 0))
-            return stop, lax.dynamic_update_index_in_dim(whole, whole[group] + part, group, 0)
+            return lax.dynamic_update_index_in_dim(whole, whole[group] + part, group, 0)
         if role == _ROWS:
             part = multiply(tile(second), first[group])
         else:
             part = dense.product(tile(first), second[group], precision)
-        return stop, lax.dynamic_update_slice_in_dim(whole, jnp.where(is_own, part, tile(whole)), start, 0)
+        return lax.dynamic_update_slice_in_dim(whole, jnp.where(is_own, part, tile(whole)), start, 0)
+
+    def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        done, whole = state
+        group = (done >= ends).sum(dtype=np.int32)
+        stop = jnp.minimum(done + heights[-1], ends[group])
+        choice = (stop - done > np.array(heights, np.int32)).sum(dtype=np.int32)
+        branches = [functools.partial(with_tile, height) for height in heights]
+        return stop, lax.switch(choice, branches, done, stop, group, whole)
 
     nothing = jnp.zeros((), np.int32), jnp.zeros(shapes[role], sum_type)
     return lax.while_loop(lambda state: state[0] < ends[-1], step, nothing)[1].astype(first.dtype)
