@@ -47,11 +47,11 @@ def _all_tiles(first: Array, second: Array, ends: Array, *, role: int, shapes: S
     shifts = (tile_ends - tiles_of_group) * height - starts  # From a row to its slot in the tiles.
 
     def group_of(places: Array, bounds: Array) -> Array:
-        return (places[:, None] >= bounds[:-1]).sum(1, np.int32)
+        return (places[:, None] >= bounds[None, :-1]).sum(1, np.int32)
 
     tile, row = lax.iota(np.int32, tiles), lax.iota(np.int32, count)
     group = group_of(tile, tile_ends)
-    sources = (tile * height - shifts[group])[:, None] + lax.iota(np.int32, height)
+    sources = (tile * height - shifts[group])[:, None] + lax.iota(np.int32, height)[None]
     slots = row + shifts[group_of(row, ends)]
 
     def results(rows: Array, weights: Array) -> Array:

@@ -95,3 +95,11 @@ def test_operands_that_do_not_fit_are_refused():
         ir.trace(ops.grouped_linear, f32[6, 3], f32[4, 5, 3], i32[3])
     with pytest.raises(ir.GraphError, match=r"expected \[count, in\]"):
         ir.trace(ops.grouped_linear, f32[6, 3], f32[5, 3], i32[4])
+
+
+def test_the_loop_is_lowered_under_strict_promotion():
+    f = lower.compile(ir.trace(ops.grouped_linear, bf16[40, 3], bf16[4, 5, 3], i32[4]))
+    operands = np.ones((40, 3), bf16.dtype), np.ones((4, 5, 3), bf16.dtype), np.int32([0, 9, 30, 38])
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        _, slopes = jax.jit(jax.grad(lambda *x: f(*x).sum(), (0, 1)))(*operands)
+    np.testing.assert_array_equal(np.float32(slopes[:, 0, 0]), [0, 9, 21, 8])
