@@ -14,12 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import batching, mlir
 
 from lower.kernels import dense
+from lower.kernels.roles import define_derivatives
 
 _ROLES = _ROWS, _WEIGHTS, _RESULTS = range(3)
 _SHARES_OF_MEAN = 0.4, 0.9, 1.4
+"""The heights of a CPU's tiles, over that of the mean group."""
 Shapes = Sequence[tuple[int, ...]]
 """The shape of each role."""
 
@@ -102,31 +104,12 @@ def _tile_by_tile(first: Array, second: Array, ends: Array, *, role: int, shapes
     return lax.while_loop(lambda state: state[0] < ends[-1], step, nothing)[1].astype(first.dtype)
 
 
-def _transpose(cotangent: Any, first: Any, second: Any, ends: Array, *, role: int, **settings: Any) -> list[Any]:
-    if isinstance(cotangent, ad.Zero):
-        return [None] * 3
-    arrays = [first, second]
-    arrays.insert(role, cotangent)
-
-    def slope(wanted: int) -> Any:
-        others = arrays[:wanted] + arrays[wanted + 1 :]
-        return _primitive.bind(*others, ends, role=wanted, **settings)
-
-    return [*(slope(each) if ad.is_undefined_primal(arrays[each]) else None for each in _ROLES if each != role), None]
-
-
 _primitive = Primitive("grouped_product")
 _primitive.def_impl(_all_tiles)
 _primitive.def_abstract_eval(lambda first, *_, role, shapes, precision: jax.core.ShapedArray(shapes[role], first.dtype))
 mlir.register_lowering(_primitive, mlir.lower_fun(_all_tiles, multiple_results=False))
 mlir.register_lowering(_primitive, mlir.lower_fun(_tile_by_tile, multiple_results=False), platform="cpu")
-ad.defjvp(
-    _primitive,
-    lambda tangent, first, second, ends, **settings: _primitive.bind(tangent, second, ends, **settings),
-    lambda tangent, first, second, ends, **settings: _primitive.bind(first, tangent, ends, **settings),
-    None,
-)
-ad.primitive_transposes[_primitive] = _transpose
+define_derivatives(_primitive, _ROLES, _primitive.bind, indices=1)
 batching.primitive_batchers[_primitive] = lambda operands, axes, **settings: (
     jax.vmap(functools.partial(_all_tiles, **settings), tuple(axes))(*operands),
     0,

@@ -12,10 +12,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import batching, mlir
 
 from lower.kernels.convolution import cpu, forms
 from lower.kernels.convolution.geometry import Geometry, Role
+from lower.kernels.roles import define_derivatives
 
 
 def convolve(role: Role, geometry: Geometry, first: Array, second: Array) -> Array:
@@ -42,19 +43,6 @@ def _result_type(first: Any, second: Any, *, role: Role, geometry: Geometry) -> 
     return jax.core.ShapedArray(geometry.shape(role), first.dtype)
 
 
-def _transpose(cotangent: Any, *operands: Any, role: Role, geometry: Geometry) -> list[Array | None]:
-    if isinstance(cotangent, ad.Zero):
-        return [None, None]
-    given = [each for each in Role if each is not role]
-    arrays = {role: cotangent, **dict(zip(given, operands, strict=True))}
-    return [
-        convolve(wanted, geometry, *(arrays[each] for each in Role if each is not wanted))
-        if ad.is_undefined_primal(arrays[wanted])
-        else None
-        for wanted in given
-    ]
-
-
 def _batch(operands: Sequence[Array], axes: Sequence[int | None], *, role: Role, geometry: Geometry) -> Any:
     """A batch with the same weights throughout is more images."""
     position = 0 if role is Role.RESULTS else 1
@@ -72,10 +60,5 @@ _primitive.def_impl(_portable)
 _primitive.def_abstract_eval(_result_type)
 mlir.register_lowering(_primitive, mlir.lower_fun(_portable, multiple_results=False))
 mlir.register_lowering(_primitive, mlir.lower_fun(_on_cpu, multiple_results=False), platform="cpu")
-ad.defjvp(
-    _primitive,
-    lambda tangent, first, second, *, role, geometry: convolve(role, geometry, tangent, second),
-    lambda tangent, first, second, *, role, geometry: convolve(role, geometry, first, tangent),
-)
-ad.primitive_transposes[_primitive] = _transpose
+define_derivatives(_primitive, list(Role), lambda *arrays, role, geometry: convolve(role, geometry, *arrays))
 batching.primitive_batchers[_primitive] = _batch
