@@ -16,6 +16,8 @@ from ir.types import ArrayType, Type
 from ir.types.dimensions import merge
 from ir.values import Array
 
+_MAX_ROWS = 2**29
+"""The lowering counts rows in `i32`, and pads them to about twice as many."""
 _PAST_THE_ROWS = "a group's end of {value} is not from 0 to the number of rows"
 
 
@@ -32,6 +34,8 @@ def grouped_linear(a: ArrayType, weights: ArrayType, ends: ArrayType) -> Type:
     common_scalar(a, weights)
     if (a.rank, weights.rank, ends.rank) != (2, 3, 1):
         raise GraphError(f"expected [count, in], [groups, out, in] and [groups], got {a}, {weights} and {ends}")
+    if isinstance(a.shape[0], int) and a.shape[0] > _MAX_ROWS:
+        raise GraphError(f"expected at most {_MAX_ROWS:,} rows, got {a}; take them in parts")
     merge([a.shape[1], weights.shape[2]], "the last axes of the rows and of the weights")
     merge([weights.shape[0], ends.shape[0]], "the numbers of weights and of ends")
     return a.with_shape((a.shape[0], weights.shape[1]))

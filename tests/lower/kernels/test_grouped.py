@@ -95,6 +95,8 @@ def test_operands_that_do_not_fit_are_refused():
         ir.trace(ops.grouped_linear, f32[6, 3], f32[4, 5, 3], i32[3])
     with pytest.raises(ir.GraphError, match=r"expected \[count, in\]"):
         ir.trace(ops.grouped_linear, f32[6, 3], f32[5, 3], i32[4])
+    with pytest.raises(ir.GraphError, match="at most 536,870,912 rows"):
+        ir.trace(ops.grouped_linear, f32[2**31, 3], f32[4, 5, 3], i64[4])
 
 
 def test_the_loop_is_lowered_under_strict_promotion():
